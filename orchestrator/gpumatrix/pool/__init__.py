@@ -1,0 +1,1 @@
+"""Ray: start or join a cluster, find its devices and lease them."""

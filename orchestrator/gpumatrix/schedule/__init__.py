@@ -1,0 +1,1 @@
+"""Who runs what next: a state machine with no I/O and no clock."""

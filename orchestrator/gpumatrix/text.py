@@ -1,0 +1,34 @@
+"""Makes text from tests safe to store and to show."""
+
+import re
+
+_ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Everything that XML, PostgreSQL, UTF-8 or a terminal cannot take as plain text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Write control characters and lone surrogates as escapes; tabs and newlines stay."""
+    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the head and the tail of a text that is longer than ``limit`` characters."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[-half:]}"
+
+
+def clean(text: str, limit: int) -> str:
+    """Bounded, colourless, printable text."""
+    return printable(_ANSI.sub("", clip(text, limit)).replace("\r\n", "\n"))
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
+
+
+def count(number: int, noun: str) -> str:
+    """``count(1200, "test")`` is "1,200 tests"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

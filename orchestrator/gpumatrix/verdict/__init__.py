@@ -1,0 +1,1 @@
+"""From results to verdicts. No I/O."""
