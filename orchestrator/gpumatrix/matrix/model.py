@@ -1,0 +1,97 @@
+"""A loaded matrix. Plain values from the standard library, so that they can travel to nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, words
+from gpumatrix.matrix.patterns import matches
+from gpumatrix.matrix.rule import Rule, When
+from gpumatrix.records import Facts
+
+if TYPE_CHECKING:
+    from gpumatrix.runner.cards import Card
+
+
+@dataclass(frozen=True, slots=True)
+class Suite:
+    name: str
+    paths: tuple[str, ...] = ()  # none: pytest's own default
+    kind: Literal["test", "benchmark"] = "test"
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    setup: str | None = None  # a shell command
+    timeout: float | None = None  # seconds, for one test
+    hardware: tuple[str, ...] = ()  # none: any
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    name: str
+    hardware: tuple[str, ...] = ()  # none: whatever the pool has
+    suites: tuple[str, ...] = ()  # none: all
+    #: For a gate: the patterns of the paths that can affect each suite.
+    affected: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Threshold:
+    tests: tuple[str, ...]
+    threshold: float
+    when: When = field(default_factory=When)
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    threshold: float = 0.03  # the smallest slowdown that the gate must see
+    alpha: float = 0.01  # the share of gates that may be blocked falsely
+    budget: float = 300.0  # seconds of sampling
+    thresholds: tuple[Threshold, ...] = ()
+
+    def threshold_for(self, test: str, facts: Facts) -> float:
+        """The first entry of ``thresholds`` that fits, or else the general one."""
+        for entry in self.thresholds:
+            if any(matches(pattern, test) for pattern in entry.tests) and entry.when.holds(facts):
+                return entry.threshold
+        return self.threshold
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    path: Path | None = None
+    hardware: Mapping[str, Hardware] = field(default_factory=lambda: dict(CATALOGUE))
+    suites: Mapping[str, Suite] = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    rules: tuple[Rule, ...] = ()
+    gate: Gate = field(default_factory=Gate)
+
+    def hardware_name(self, text: str) -> str | None:
+        """The name under which the matrix knows "h100", "MI300X" or "NVIDIA L4"."""
+        wanted = {words(text), words(own_name(text))}
+        known = self.hardware.values()
+        by_name = (one for one in known if words(one.name) in wanted)
+        by_device = (one for one in known if wanted & set(map(words, one.device_names)))
+        found = next(by_name, None) or next(by_device, None)
+        return found.name if found else None
+
+    def identify(self, card: Card | None) -> Hardware:
+        """The kind of hardware that a card is; a machine without one is ``cpu``."""
+        if card is None:
+            return self.hardware["cpu"]
+        # The closest name wins, and among equals the file's own entries, which come last.
+        best = max(reversed(list(self.hardware.values())), key=lambda h: h.recognises(card.name))
+        if best.recognises(card.name):
+            return best
+        return Hardware(
+            name=own_name(card.name),
+            vendor=card.vendor,
+            family=family_of(card.arch),
+            arch=card.arch,
+            device_names=(card.name,),
+        )
+
+    def threshold_for(self, test: str, facts: Facts) -> float:
+        return self.gate.threshold_for(test, facts)

@@ -1,0 +1,59 @@
+"""Patterns over node ids, in which ``*`` is the only wildcard. Matching never backtracks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+def matches(pattern: str, text: str) -> bool:
+    return _fits(pattern.split("*"), text) if "*" in pattern else pattern == text
+
+
+def _fits(parts: Sequence[str], text: str) -> bool:
+    head, tail = parts[0], parts[-1]
+    position, end = len(head), len(text) - len(tail)
+    if position > end or not text.startswith(head) or not text.endswith(tail):
+        return False
+    for part in parts[1:-1]:
+        position = text.find(part, position, end)
+        if position < 0:
+            return False
+        position += len(part)
+    return True
+
+
+def common_match(first: str, second: str) -> str | None:
+    """A text that both patterns match, with ``*`` where it is free; None if there is none."""
+    if "*" not in first or "*" not in second:
+        literal, other = (second, first) if "*" in first else (first, second)
+        return literal if matches(other, literal) else None
+    ones, twos = first.split("*"), second.split("*")
+    short_head, head = sorted((ones[0], twos[0]), key=len)
+    short_tail, tail = sorted((ones[-1], twos[-1]), key=len)
+    if not (head.startswith(short_head) and tail.endswith(short_tail)):
+        return None
+    return "*".join((head, *ones[1:-1], *twos[1:-1], tail))
+
+
+class Patterns:
+    """Several patterns; a text is ``in`` them if any matches."""
+
+    __slots__ = ("_literal", "_wild", "texts")
+
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self.texts = tuple(texts)
+        self._literal = frozenset(text for text in self.texts if "*" not in text)
+        self._wild = tuple(text.split("*") for text in self.texts if "*" in text)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._literal or any(_fits(parts, text) for parts in self._wild)
+
+    def match_all_under(self, prefix: str) -> bool:
+        """Whether one pattern matches every text that starts with ``prefix``."""
+        return any(not parts[-1] and _fits(parts, prefix) for parts in self._wild)
+
+    def match_some_under(self, prefix: str) -> bool:
+        """Whether any text that starts with ``prefix`` can match."""
+        return any(text.startswith(prefix) for text in self._literal) or any(
+            parts[0].startswith(prefix) or prefix.startswith(parts[0]) for parts in self._wild
+        )

@@ -1,0 +1,196 @@
+"""The shape of a matrix file. ``python -m gpumatrix.matrix.schema`` prints its JSON Schema."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from gpumatrix.matrix import values as v
+from gpumatrix.matrix.source import Problem
+
+
+class UnknownKey(Problem):
+    def __init__(self, key: str, known: list[str]) -> None:
+        hint = v.choices_hint(key, known)
+        if ":" in key:
+            hint = "put a space after the colon"
+        super().__init__(f"unknown key {v.shown(key)}", hint)
+        self.key = key
+
+
+def _key(description: str, default: Any = None, **options: Any) -> Any:
+    return Field(default, description=description, **options)
+
+
+class _Section(BaseModel):
+    # Building the validators once, at the top, halves the time that this module takes to import.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+    #: Whether a key without a value is as good as no key.
+    blanks_allowed: ClassVar[bool] = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        kept = {key: value for key, value in data.items() if not key.startswith("x-")}
+        if unknown := next((key for key in kept if key not in fields), None):
+            raise UnknownKey(unknown, list(fields))
+        return {
+            key: value
+            for key, value in kept.items()
+            if value is not None or fields[key].is_required() or not cls.blanks_allowed
+        }
+
+    def given(self) -> dict[str, Any]:
+        """The keys that the file gives, in the order of the fields."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+
+class HardwareEntry(_Section):
+    """A kind of hardware. What is left out comes from the catalogue, or from the card."""
+
+    vendor: v.Vendor = _key("nvidia or amd; follows from arch.")
+    family: v.Name = _key("Such as hopper or cdna3; follows from arch.")
+    arch: v.Arch = _key("Such as sm_90 or gfx942.")
+    device_names: v.Texts = _key("Whole words of the driver's name for the card.")
+    ray_accelerator: v.Text = _key("The value of Ray's label ray.io/accelerator-type.")
+    peak_tflops: dict[v.Name, v.Positive] = _key("Dense peak rates by data type: {fp8: 1979}.")
+    bandwidth_tbps: v.Positive = _key("Memory bandwidth in TB/s.")
+    shared_memory_kib: v.Count = _key("The most shared memory that a block can have.")
+    python: v.Text = _key("The interpreter that runs tests on this hardware.")
+    env: dict[v.Variable, v.Verbatim] = _key("Variables for tests on this hardware.")
+    canary: v.Text = _key("A shell command that succeeds on a sound card.")
+    workers: v.Count = _key("Test processes to a device.")
+
+
+class SuiteEntry(_Section):
+    """Tests that are collected and run together."""
+
+    paths: v.Patterns = _key("Folders, files or node ids. Default: pytest's own.")
+    kind: v.Kind = _key("A benchmark suite's tests run alone on their device.")
+    args: v.Arguments = _key("More arguments for pytest.")
+    env: dict[v.Variable, v.Verbatim] = _key("Variables for this suite's tests.")
+    setup: v.Text = _key("A shell command that runs before the suite, such as a build.")
+    timeout: v.Seconds = _key("The time that one test may take.")
+    hardware: v.Names = _key("The suite runs on this hardware only.")
+
+
+class ProfileEntry(_Section):
+    """A selection of hardware and suites, for --profile."""
+
+    hardware: v.Names = _key("Default: whatever the pool has.")
+    suites: v.Names = _key("Default: all.")
+    affected: dict[v.Name, v.SomePatterns] = _key(
+        "For a gate: by suite, the paths whose change makes it run."
+    )
+
+
+class Conditions(_Section):
+    """All keys must hold; a list means any of."""
+
+    blanks_allowed = False  # a forgotten value must not widen a rule to every device
+
+    hardware: v.SomeNames = _key("Names of hardware, such as H100.")
+    vendor: v.Vendors = _key("nvidia or amd.")
+    family: v.SomeNames = _key("Such as ada, hopper, blackwell or cdna3.")
+    arch: v.Archs = _key("Such as sm_90 or gfx942.")
+    capability: v.Ranges = _key("NVIDIA's compute capability.")
+    torch: v.Ranges = _key("The version of torch.")
+    triton: v.Ranges = _key("The version of Triton.")
+    cuda: v.Ranges = _key("The CUDA version that torch was built with.")
+    rocm: v.Ranges = _key("The HIP version that torch was built with.")
+    driver: v.Ranges = _key("The version of the GPU's driver.")
+
+
+class RuleEntry(_Section):
+    """What is expected of some tests on some devices."""
+
+    id: v.RuleId = _key("Unique in the file.", ...)
+    tests: v.SomePatterns = _key("Patterns over node ids; * is the only wildcard.", ...)
+    excepted: v.Patterns = _key("Patterns of tests to leave out.", alias="except")
+    params: dict[v.Text, v.Params] = _key("Narrows the rule by parameter value.")
+    when: Conditions = _key("The devices and versions. Default: all.")
+    expect: v.Expectation = _key("Only skip keeps a test from running.", ...)
+    error: v.Regex = _key("A regular expression that the failure's message must hold.")
+    strict: v.Flag = _key("Whether a pass under the rule fails the run. Default: true.")
+    expires: v.Day = _key("The last day on which the rule applies.")
+    reason: v.Text = _key("Why this is expected.", ...)
+    link: v.Text = _key("Where to read more.")
+
+
+class ThresholdEntry(_Section):
+    """Another threshold for some benchmarks."""
+
+    tests: v.SomePatterns = _key("Patterns over node ids.", ...)
+    when: Conditions = _key("The devices and versions. Default: all.")
+    threshold: v.Share = _key("Such as 0.1 or 10%.", ...)
+
+
+def _entries(entry: Any) -> Any:
+    return BeforeValidator(v.listed, json_schema_input_type=list[entry] | entry)
+
+
+class GateEntry(_Section):
+    """How the gate judges speed."""
+
+    threshold: v.Share = _key("The smallest slowdown that the gate must see. Default: 0.03.")
+    alpha: v.Probability = _key("The share of gates that may block falsely. Default: 0.01.")
+    budget: v.Seconds = _key("The time that sampling may take.")
+    thresholds: Annotated[list[ThresholdEntry], _entries(ThresholdEntry)] = _key(
+        "The first entry that fits a benchmark wins."
+    )
+
+
+def _hardware_table(value: object) -> object:
+    """``hardware: [L4, H100]`` is short for entries without keys."""
+    if isinstance(value, dict):
+        return value
+    names = value.split(",") if isinstance(value, str) else value
+    assert isinstance(names, list)
+    return {v.name(name): None for name in names}
+
+
+_HardwareTable = dict[v.Name, HardwareEntry]
+
+
+class MatrixFile(_Section):
+    """Hardware, suites, profiles and rules for gpumatrix. Keys that start with x- are ignored."""
+
+    version: v.FormatVersion = _key("The format's version: 1.", ...)
+    hardware: Annotated[
+        _HardwareTable,
+        BeforeValidator(_hardware_table, json_schema_input_type=_HardwareTable | v.Names),
+    ] = _key("Adds to, or overrides, the built-in catalogue.", {})
+    suites: dict[v.Name, SuiteEntry] = _key("By name.", {})
+    profiles: dict[v.Name, ProfileEntry] = _key("By name.", {})
+    rules: Annotated[list[RuleEntry], _entries(RuleEntry)] = _key("What is expected where.", [])
+    gate: GateEntry = _key("How the gate judges speed.")
+
+
+def json_schema() -> dict[str, Any]:
+    """The schema for editors. It says in JSON Schema's terms what ``_Section._tidy`` allows."""
+    schema = MatrixFile.model_json_schema()
+    for section in (schema, *schema["$defs"].values()):
+        section["patternProperties"] = {"^x-": {}}
+        if "required" not in section:
+            section["type"] = ["object", "null"]
+        for key, field in section["properties"].items():
+            field.pop("default", None)
+            field.pop("title", None)
+            if key not in section.get("required", ()) and section["title"] != "Conditions":
+                description = field.pop("description")
+                choices = field.get("anyOf", [field])
+                section["properties"][key] = {
+                    "description": description,
+                    "anyOf": [*choices, {"type": "null"}],
+                }
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **schema, "title": "hardware_matrix.yaml"}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))
