@@ -1,0 +1,1 @@
+"""Alembic migrations; ``gpumatrix.store.versions`` runs them."""

@@ -1,0 +1,131 @@
+"""Writes a batch of results, with their attempts and the sums that depend on them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection, delete, select
+
+from gpumatrix.records import BAD_OUTCOMES, Outcome, Result
+from gpumatrix.store import rows, tables
+from gpumatrix.store.database import insert_rows
+from gpumatrix.store.rows import Values, chunks, safe
+
+_Batch = Mapping[tuple[int, str], Result]  # by test id and hardware
+# Changes to the number and the seconds of each suite, hardware, outcome, rule and fails_run.
+_Changes = defaultdict[Values, list[float]]
+
+
+def record(connection: Connection, run_id: int, simulated: bool, results: Iterable[Result]) -> None:
+    """The caller holds the run's row locked, so nobody else changes its tallies meanwhile."""
+    results = list(results)
+    ids = _test_ids(connection, {(result.suite, result.test) for result in results})
+    # In key order: near rows share pages, and two writers never wait for each other in a ring.
+    keyed = {(ids[r.suite, r.test], safe(r.hardware)): r for r in results}
+    batch = {key: keyed[key] for key in sorted(keyed)}
+    changes: _Changes = defaultdict(lambda: [0, 0.0])
+    _remove_earlier(connection, run_id, batch, changes)
+    _add_results(connection, run_id, batch, changes)
+    _add_attempts(connection, run_id, batch)
+    _add_durations(connection, run_id, simulated, batch)
+    _update_tallies(connection, run_id, changes)
+
+
+def _test_ids(connection: Connection, names: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
+    wanted = {rows.digest(*name): name for name in names}
+    ids: dict[tuple[str, str], int] = {}
+
+    def look_up() -> None:
+        t = tables.tests
+        for chunk in chunks(list(wanted)):
+            found = connection.execute(select(t.c.digest, t.c.id).where(t.c.digest.in_(chunk)))
+            ids.update((wanted.pop(key), test_id) for key, test_id in found.all())
+
+    look_up()
+    new = [rows.test_values(*name) for name in sorted(wanted.values())]
+    insert_rows(connection, tables.tests, new, "keep")
+    look_up()
+    return ids
+
+
+def _remove_earlier(connection: Connection, run_id: int, batch: _Batch, changes: _Changes) -> None:
+    r = tables.results.c
+    by_hardware: dict[str, list[int]] = defaultdict(list)
+    for test_id, hardware in batch:
+        by_hardware[hardware].append(test_id)
+    for hardware, test_ids in by_hardware.items():
+        for chunk in chunks(test_ids):
+            earlier = connection.execute(
+                select(r.test_id, r.outcome, r.rule, r.fails_run, r.duration).where(
+                    r.run_id == run_id, r.test_id.in_(chunk), r.hardware == hardware
+                )
+            ).all()
+            for test_id, outcome, rule, fails_run, duration in earlier:
+                suite = safe(batch[test_id, hardware].suite)
+                change = changes[suite, hardware, outcome, rule or "", fails_run]
+                change[0] -= 1
+                change[1] -= duration
+            if earlier:
+                _delete(connection, run_id, hardware, [row.test_id for row in earlier])
+
+
+def _delete(connection: Connection, run_id: int, hardware: str, test_ids: list[int]) -> None:
+    for table in (tables.results, tables.attempts, tables.measurements):
+        c = table.c
+        connection.execute(
+            delete(table).where(c.run_id == run_id, c.test_id.in_(test_ids), c.hardware == hardware)
+        )
+
+
+def _add_results(connection: Connection, run_id: int, batch: _Batch, changes: _Changes) -> None:
+    new = []
+    for (test_id, hardware), result in batch.items():
+        values = rows.result_values(result)
+        outcome, fails_run, duration, rule = values[:4]
+        change = changes[safe(result.suite), hardware, outcome, rule or "", fails_run]
+        change[0] += 1
+        change[1] += duration
+        new.append((run_id, test_id, hardware, *values))
+    insert_rows(connection, tables.results, new)
+
+
+def _add_attempts(connection: Connection, run_id: int, batch: _Batch) -> None:
+    attempts, measurements = [], []
+    facts: dict[int, Values] = {}
+    for key, result in batch.items():
+        for number, attempt in enumerate(result.attempts):
+            facts_id = None
+            if attempt.facts:
+                values = rows.facts_values(attempt.facts)
+                facts_id = values[0]
+                facts[facts_id] = values
+            attempts.append((run_id, *key, number, *rows.attempt_values(attempt, facts_id)))
+            for position, measurement in enumerate(attempt.measurements):
+                deciding = attempt is result.deciding and attempt.outcome not in BAD_OUTCOMES
+                values = rows.measurement_values(measurement, deciding, attempt.device, facts_id)
+                measurements.append((run_id, *key, number, position, *values))
+    insert_rows(connection, tables.facts, [(run_id, *values) for values in facts.values()], "keep")
+    insert_rows(connection, tables.attempts, attempts)
+    insert_rows(connection, tables.measurements, measurements)
+
+
+def _add_durations(connection: Connection, run_id: int, simulated: bool, batch: _Batch) -> None:
+    new = [
+        (simulated, hardware, test_id, rows.seconds(result.duration), run_id)
+        for (test_id, hardware), result in batch.items()
+        if result.outcome is not Outcome.NOT_RUN
+    ]
+    insert_rows(connection, tables.durations, new, "replace")
+
+
+def _update_tallies(connection: Connection, run_id: int, changes: _Changes) -> None:
+    t = tables.tallies
+    for _, *key, results, seconds in connection.execute(select(t).where(t.c.run_id == run_id)):
+        if change := changes.get(tuple(key)):
+            change[0] += results
+            change[1] += seconds
+    new = [(run_id, *key, n, max(seconds, 0.0)) for key, (n, seconds) in changes.items()]
+    insert_rows(connection, t, new, "replace")
+    if not all(n for n, _ in changes.values()):
+        connection.execute(delete(t).where(t.c.run_id == run_id, t.c.results == 0))

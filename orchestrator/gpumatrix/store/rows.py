@@ -1,0 +1,195 @@
+"""Records to rows and back. Text is made printable on the way in: PostgreSQL takes no NUL."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple, fields
+from functools import lru_cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from gpumatrix.records import Attempt, Facts, Measurement, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.text import printable
+
+T = TypeVar("T")
+Values = tuple[Any, ...]
+
+_RUN_JSON = ("hardware", "suites", "time_spent", "request", "rules")
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def digest(*parts: str) -> int:
+    """A 64-bit key; ``digest(suite, test)`` finds a row of ``tests``."""
+    data = "\0".join(parts).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
+    """Pieces small enough for an IN clause."""
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def safe(value: Any) -> Any:
+    if isinstance(value, str):
+        return str(value) if value.isprintable() else printable(value)
+    return value
+
+
+def to_json(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return _encode(dict(value)) if value else "{}"
+    return _encode(value)
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    return {} if text == "{}" else json.loads(text)
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def seconds(value: float) -> float:
+    return float(value) if math.isfinite(value) else 0.0
+
+
+def test_values(suite: str, test: str) -> Values:
+    name = safe(test)
+    return digest(suite, test), safe(suite), name, None if name == test else _encode(test)
+
+
+def test_name(name: str, exact: str | None) -> str:
+    """A test's node id from the columns of these names."""
+    return name if exact is None else str(json.loads(exact))
+
+
+def run_values(run: Run) -> dict[str, Any]:
+    values = {f.name: safe(getattr(run, f.name)) for f in fields(run) if f.name != "id"}
+    values["rules"] = [dict(rule) for rule in run.rules]
+    return values | {name: to_json(values[name]) for name in _RUN_JSON}
+
+
+def to_run(row: Any) -> Run:
+    """A ``Run`` from a whole row of ``runs``."""
+    values = {f.name: getattr(row, f.name) for f in fields(Run)}
+    for name in _RUN_JSON:
+        value = json.loads(values[name])
+        values[name] = tuple(value) if isinstance(value, list) else value
+    values["kind"] = RunKind(row.kind)
+    values["verdict"] = Verdict(row.verdict) if row.verdict else None
+    return Run(**values)
+
+
+@lru_cache(maxsize=1024)
+def facts_values(facts: Facts) -> Values:
+    values = tuple(safe(value) for value in astuple(facts))
+    return digest(_encode(values)), *values
+
+
+def to_facts(row: Any) -> Facts:
+    return Facts(**{f.name: getattr(row, f.name) for f in fields(Facts)})
+
+
+def result_values(result: Result) -> Values:
+    return (
+        str(result.outcome),
+        bool(result.fails_run),
+        seconds(result.duration),
+        safe(result.rule),
+        safe(result.cause),
+        safe(result.polluter),
+        to_json(result.params),
+        safe(result.message),
+    )
+
+
+def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
+    """A ``Result`` from the columns of ``results`` followed by a test's suite, name and exact."""
+    _, _, hardware, outcome, fails, duration, rule, cause, polluter, params, message = row[:11]
+    suite, name, exact = row[11:]
+    return Result(
+        test=test_name(name, exact),
+        suite=suite,
+        hardware=hardware,
+        outcome=Outcome(outcome),
+        fails_run=fails,
+        rule=rule,
+        message=message,
+        duration=duration,
+        cause=cause,
+        params=_mapping(params),
+        polluter=polluter,
+        attempts=attempts,
+    )
+
+
+def attempt_values(attempt: Attempt, facts_id: int | None) -> Values:
+    return (
+        str(attempt.outcome),
+        seconds(attempt.started),
+        seconds(attempt.duration),
+        safe(attempt.device),
+        facts_id,
+        safe(attempt.phase),
+        safe(attempt.discounted),
+        to_json(attempt.properties),
+        safe(attempt.message),
+        safe(attempt.log),
+    )
+
+
+def to_attempt(row: Any, facts: Mapping[int, Facts], measured: Iterable[Measurement]) -> Attempt:
+    outcome, started, duration, device, facts_id, phase, discounted, properties = row[4:12]
+    return Attempt(
+        outcome=Outcome(outcome),
+        duration=duration,
+        started=started,
+        device=device,
+        facts=facts.get(facts_id),
+        message=row[12],
+        log=row[13],
+        phase=phase,
+        discounted=discounted,
+        measurements=tuple(measured),
+        properties=_mapping(properties),
+    )
+
+
+def measurement_values(
+    measurement: Measurement, deciding: bool, device: str | None, facts_id: int | None
+) -> Values:
+    return (
+        safe(measurement.name),
+        deciding and seconds(measurement.seconds) > 0,
+        seconds(measurement.seconds),
+        _finite(measurement.flops),
+        _finite(measurement.bytes),
+        _finite(measurement.roofline),
+        safe(measurement.dtype),
+        safe(measurement.timer),
+        safe(device),
+        facts_id,
+        to_json(measurement.flags),
+        to_json(measurement.extra),
+        to_json(measurement.samples),
+    )
+
+
+def to_measurement(row: Any) -> Measurement:
+    return Measurement(
+        seconds=row.seconds,
+        name=row.name,
+        samples=tuple(json.loads(row.samples)),
+        flops=row.flops,
+        bytes=row.bytes,
+        dtype=row.dtype,
+        timer=row.timer,
+        flags=tuple(json.loads(row.flags)),
+        extra=_mapping(row.extra),
+        roofline=row.roofline,
+    )

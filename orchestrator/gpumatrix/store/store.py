@@ -1,0 +1,308 @@
+"""The store's interface: runs, and all that belongs to a run."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import fields, replace
+from typing import Any, Self
+
+from sqlalchemy import Connection, Table, delete, func, select, update
+
+from gpumatrix.errors import StoreError, UsageError
+from gpumatrix.records import (
+    Comparison,
+    Device,
+    Facts,
+    Finding,
+    FindingKind,
+    Incident,
+    IncidentKind,
+    Outcome,
+    Result,
+    Run,
+    RunKind,
+    Verdict,
+)
+from gpumatrix.store import recording, rows, tables, versions
+from gpumatrix.store import results as reader
+from gpumatrix.store.database import Database, OnConflict, insert_rows
+from gpumatrix.store.location import Location
+from gpumatrix.store.rows import safe
+
+_LARGEST_ID = 2**31 - 1
+
+
+class Store:
+    """Any thread may call any method, and any number of processes may share a store.
+
+    Each call is one transaction. A failure of the database is raised as ``StoreError``.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @classmethod
+    def open(cls, location: str, *, create: bool = True, lock_timeout: float = 60) -> Self:
+        """Open a folder or a database URL, and migrate it if an older gpumatrix wrote it."""
+        place = Location.parse(location)
+        try:
+            if create:
+                place.make_folder()
+            elif place.file and not place.file.exists():
+                raise versions.NoStoreError.at(place.shown)
+        except OSError as error:
+            cause = "not a folder" if isinstance(error, FileExistsError) else error.strerror
+            hint = "choose another place with --store"
+            raise StoreError(f"store {place.shown}: {cause}", hint) from None
+        database = Database(place, lock_timeout)
+        try:
+            versions.prepare(database, create=create)
+        except BaseException:
+            database.close()
+            raise
+        return cls(database)
+
+    @property
+    def location(self) -> str:
+        """Where the store is, without any password."""
+        return self._database.location.shown
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """A connection for queries on ``gpumatrix.store.tables``."""
+        return self._database.reading()
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction on ``gpumatrix.store.tables``."""
+        return self._database.writing()
+
+    def compact(self) -> None:
+        self._database.compact()
+
+    def begin_run(self, run: Run) -> Run:
+        """Store a new run, and return it with its id."""
+        statement = tables.runs.insert().values(**rows.run_values(run), pruned=False, changes=0)
+        with self.writing() as connection:
+            run_id = connection.execute(statement.returning(tables.runs.c.id)).scalar_one()
+        return replace(run, id=run_id)
+
+    def update_run(self, run: Run) -> None:
+        statement = update(tables.runs).where(tables.runs.c.id == run.id)
+        with self.writing() as connection:
+            if not connection.execute(statement.values(rows.run_values(run))).rowcount:
+                raise self._no_run(run.id)
+
+    def run(self, run_id: int) -> Run:
+        """Raises ``UsageError`` if there is no such run."""
+        found = self._runs([tables.runs.c.id == run_id], 1) if 0 < run_id <= _LARGEST_ID else []
+        if not found:
+            raise self._no_run(run_id)
+        return found[0]
+
+    def runs(
+        self,
+        *,
+        kind: RunKind | Collection[RunKind] | None = None,
+        profile: str | None = None,
+        simulated: bool | None = None,
+        partial: bool | None = None,
+        commit: str | None = None,
+        branch: str | None = None,
+        dirty: bool | None = None,
+        finished: bool | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[Run]:
+        """Newest first. ``None`` is any, ``profile=""`` is none; finished runs have a verdict."""
+        c = tables.runs.c
+        equal = {"simulated": simulated, "partial": partial, "dirty": dirty}
+        equal |= {"commit": safe(commit), "branch": safe(branch)}
+        conditions = [c[name] == value for name, value in equal.items() if value is not None]
+        if kind is not None:
+            kinds = [kind] if isinstance(kind, str) else kind
+            conditions.append(c.kind.in_([str(k) for k in kinds]))
+        if profile is not None:
+            conditions.append(c.profile == (safe(profile) or None))
+        if finished is not None:
+            conditions.append(c.verdict.is_not(None) if finished else c.verdict.is_(None))
+        if before is not None:
+            conditions.append(c.id < min(before, _LARGEST_ID))
+        return self._runs(conditions, limit)
+
+    def is_pruned(self, run_id: int) -> bool:
+        """Whether the run has lost its single results; its counts and measurements stay."""
+        c = tables.runs.c
+        with self.reading() as connection:
+            return bool(connection.scalar(select(c.pruned).where(c.id == run_id)))
+
+    def record(self, run_id: int, results: Sequence[Result]) -> None:
+        """A result replaces an earlier one of its suite, test and hardware, attempts included."""
+        if not results:
+            return
+        c = tables.runs.c
+        lock = update(tables.runs).where(c.id == run_id).values(changes=c.changes + 1)
+        with self.writing() as connection:
+            simulated = connection.execute(lock.returning(c.simulated)).scalar()
+            if simulated is None:
+                raise self._no_run(run_id)
+            recording.record(connection, run_id, simulated, results)
+
+    def results(
+        self,
+        run_id: int,
+        *,
+        suite: str | None = None,
+        hardware: str | None = None,
+        outcomes: Collection[Outcome] | None = None,
+        test: str | None = None,
+        fails_run: bool | None = None,
+        with_attempts: bool = True,
+        by_hardware: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[Result]:
+        """Stream results in order of suite, then test and hardware, or hardware and test."""
+        r, t = tables.results.c, tables.tests.c
+        wanted = [
+            (t.suite, suite),
+            (r.hardware, hardware),
+            (t.name, test),
+            (r.fails_run, fails_run),
+        ]
+        conditions = [column == safe(value) for column, value in wanted if value is not None]
+        if suite is not None and test is not None:
+            conditions.append(t.digest == rows.digest(suite, test))
+        if outcomes is not None:
+            conditions.append(r.outcome.in_([str(outcome) for outcome in outcomes]))
+        with self.reading() as connection:
+            yield from reader.stream(
+                connection,
+                run_id,
+                conditions,
+                with_attempts=with_attempts,
+                by_hardware=by_hardware,
+                limit=limit,
+            )
+
+    def counts(self, run_id: int) -> dict[tuple[str, str], Counter[Outcome]]:
+        """Outcomes by suite and hardware."""
+        counts: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+        for row in self._rows(tables.tallies, run_id):
+            counts[row["suite"], row["hardware"]][Outcome(row["outcome"])] += row["results"]
+        return dict(counts)
+
+    def failing(self, run_id: int) -> int:
+        """How many results fail the run."""
+        c = tables.tallies.c
+        query = select(func.sum(c.results)).where(c.run_id == run_id, c.fails_run)
+        with self.reading() as connection:
+            return int(connection.scalar(query) or 0)
+
+    def durations(self, suite: str, hardware: str, simulated: bool = False) -> dict[str, float]:
+        """How long each test took when it last ran on this hardware."""
+        d, t = tables.durations.c, tables.tests.c
+        query = (
+            select(t.name, t.exact, d.seconds)
+            .join_from(tables.durations, tables.tests, t.id == d.test_id)
+            .where(d.simulated == simulated, d.hardware == safe(hardware), t.suite == safe(suite))
+        )
+        with self.reading() as connection:
+            found = connection.execute(query)
+            return {rows.test_name(name, exact): seconds for name, exact, seconds in found}
+
+    def facts(self, run_id: int) -> list[Facts]:
+        """The distinct versions of drivers and libraries that the run's tests saw."""
+        with self.reading() as connection:
+            return list(reader.facts_by_id(connection, run_id).values())
+
+    def set_planned(self, run_id: int, suite: str, hardware: str, count: int) -> None:
+        row = (run_id, safe(suite), safe(hardware), count)
+        with self.writing() as connection:
+            insert_rows(connection, tables.planned, [row], "replace")
+
+    def planned(self, run_id: int) -> dict[tuple[str, str], int]:
+        return {(r["suite"], r["hardware"]): r["tests"] for r in self._rows(tables.planned, run_id)}
+
+    def add_devices(self, run_id: int, devices: Iterable[Device]) -> None:
+        self._add(tables.devices, run_id, devices, "replace")
+
+    def devices(self, run_id: int) -> list[Device]:
+        found = [Device(**row) for row in self._rows(tables.devices, run_id)]
+        return sorted(found, key=lambda device: (device.hardware, device.node, device.index))
+
+    def add_incidents(self, run_id: int, incidents: Iterable[Incident]) -> None:
+        self._add(tables.incidents, run_id, incidents)
+
+    def clear_incidents(self, run_id: int, kinds: Iterable[IncidentKind]) -> None:
+        c = tables.incidents.c
+        statement = delete(tables.incidents).where(c.run_id == run_id)
+        with self.writing() as connection:
+            connection.execute(statement.where(c.kind.in_([str(kind) for kind in kinds])))
+
+    def incidents(self, run_id: int) -> list[Incident]:
+        return [
+            Incident(**row | {"kind": IncidentKind(row["kind"]), "effect": Verdict(row["effect"])})
+            for row in self._rows(tables.incidents, run_id)
+        ]
+
+    def add_findings(self, run_id: int, findings: Iterable[Finding]) -> None:
+        self._add(tables.findings, run_id, findings)
+
+    def findings(self, run_id: int) -> list[Finding]:
+        found = self._rows(tables.findings, run_id)
+        return [Finding(**row | {"kind": FindingKind(row["kind"])}) for row in found]
+
+    def add_comparisons(self, run_id: int, comparisons: Iterable[Comparison]) -> None:
+        self._add(tables.comparisons, run_id, comparisons)
+
+    def comparisons(self, run_id: int) -> list[Comparison]:
+        known = {field.name for field in fields(Comparison)}
+        found = []
+        for row in self._rows(tables.comparisons, run_id):
+            values: dict[str, Any] = {k: math.nan if row[k] is None else row[k] for k in known}
+            found.append(Comparison(**values | {"flags": tuple(json.loads(row["flags"]))}))
+        return found
+
+    def _runs(self, conditions: Sequence[Any], limit: int | None) -> list[Run]:
+        query = select(tables.runs).where(*conditions).order_by(tables.runs.c.id.desc())
+        with self.reading() as connection:
+            return [rows.to_run(row) for row in connection.execute(query.limit(limit))]
+
+    def _no_run(self, run_id: int) -> UsageError:
+        hint = "`gpumatrix report --list` shows the runs"
+        return UsageError(f"store {self.location}: there is no run {run_id}", hint)
+
+    def _add(
+        self, table: Table, run_id: int, records: Iterable[Any], on_conflict: OnConflict = "fail"
+    ) -> None:
+        def value(record: Any, name: str) -> Any:
+            found = getattr(record, name)
+            return rows.to_json(found) if isinstance(found, tuple | list) else safe(found)
+
+        names = [column.name for column in _own_columns(table)]
+        new = [(run_id, *(value(record, name) for name in names)) for record in records]
+        if new:
+            with self.writing() as connection:
+                insert_rows(connection, table, new, on_conflict)
+
+    def _rows(self, table: Table, run_id: int) -> list[dict[str, Any]]:
+        query = select(*_own_columns(table)).where(table.c.run_id == run_id)
+        with self.reading() as connection:
+            found = connection.execute(query.order_by(*table.primary_key))
+            return [dict(row) for row in found.mappings()]
+
+
+def _own_columns(table: Table) -> list[Any]:
+    """The columns that mirror a record's fields."""
+    return [c for c in table.columns if c is not table.autoincrement_column and c.name != "run_id"]

@@ -1,0 +1,272 @@
+"""The schema. A change here needs a migration, and its name in ``versions.REVISIONS``.
+
+The large tables are ordered by run first, so a question about some runs costs the same however
+many others there are. Ask ``tallies`` for counts, and reach ``results`` by run and test or by
+run and outcome. Columns marked JSON are text, which both databases keep exactly as given.
+
+Pruning empties ``results`` and ``attempts`` for a run and leaves the rest.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+
+def _key(name: str, kind: Any = Integer) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _serial() -> Column[Any]:
+    return Column("id", Integer, primary_key=True)
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+runs = Table(
+    "runs",
+    metadata,
+    _serial(),
+    _required("kind"),
+    Column("profile", Text),
+    _required("partial", Boolean),
+    _required("simulated", Boolean),
+    Column("commit", Text),
+    Column("branch", Text),
+    _required("dirty", Boolean),
+    Column("base_commit", Text),
+    _required("started", Double),
+    _required("heartbeat", Double),
+    Column("finished", Double),
+    Column("verdict", Text),
+    _required("interrupted", Boolean),
+    _required("pruned", Boolean),
+    _required("changes", Integer),  # rises with each write of results, for readers that cache
+    _required("hardware"),  # JSON
+    _required("suites"),  # JSON
+    _required("time_spent"),  # JSON
+    _required("request"),  # JSON
+    _required("rules"),  # JSON
+    Index("runs_by_series", "kind", "simulated", "partial", "profile", "id"),
+    Index("runs_by_commit", "commit"),
+    Index("runs_by_finished", "finished", "heartbeat"),
+    sqlite_autoincrement=True,  # a number is never given twice
+)
+
+tests = Table(
+    "tests",
+    metadata,
+    _serial(),
+    # Of suite and name (``rows.digest``): a node id may be too long for PostgreSQL to index.
+    _required("digest", BigInteger),
+    _required("suite"),
+    _required("name"),
+    Column("exact", Text),  # JSON; only where the node id had to be escaped to give ``name``
+    Index("tests_by_digest", "digest", unique=True),
+)
+
+results = Table(
+    "results",
+    metadata,
+    _key("run_id"),
+    _key("test_id"),
+    _key("hardware", Text),
+    _required("outcome"),
+    _required("fails_run", Boolean),
+    _required("duration", Double),
+    Column("rule", Text),
+    _required("cause"),
+    Column("polluter", Text),
+    _required("params"),  # JSON
+    _required("message"),
+    Index("results_by_outcome", "run_id", "outcome"),
+    sqlite_with_rowid=False,
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    _key("run_id"),
+    _key("test_id"),
+    _key("hardware", Text),
+    _key("number"),  # from 0
+    _required("outcome"),
+    _required("started", Double),
+    _required("duration", Double),
+    Column("device", Text),
+    Column("facts_id", BigInteger),
+    _required("phase"),
+    Column("discounted", Text),
+    _required("properties"),  # JSON
+    _required("message"),
+    _required("log"),
+    sqlite_with_rowid=False,
+)
+
+measurements = Table(
+    "measurements",
+    metadata,
+    _required("run_id", Integer),
+    _required("test_id", Integer),
+    _required("hardware"),
+    _required("attempt", Integer),
+    _required("position", Integer),
+    _required("name"),
+    _required("deciding", Boolean),  # of the attempt that counts, and that went well
+    _required("seconds", Double),
+    Column("flops", Double),
+    Column("bytes", Double),
+    Column("roofline", Double),
+    Column("dtype", Text),
+    _required("timer"),
+    Column("device", Text),
+    Column("facts_id", BigInteger),
+    _required("flags"),  # JSON
+    _required("extra"),  # JSON
+    _required("samples"),  # JSON
+    Index(
+        "measurements_by_run", "run_id", "test_id", "hardware", "attempt", "position", unique=True
+    ),
+    Index("measurements_by_test", "test_id", "hardware", "run_id"),
+)
+
+#: The distinct versions seen in a run. Join on run_id and id = facts_id.
+facts = Table(
+    "facts",
+    metadata,
+    _key("run_id"),
+    _key("id", BigInteger),
+    _required("hardware"),
+    *(
+        Column(name, Text)
+        for name in (
+            *("vendor", "family", "arch", "capability"),
+            *("torch", "triton", "cuda", "rocm", "driver", "python"),
+        )
+    ),
+)
+
+#: Sums over ``results``, kept up in the transaction that changes them.
+tallies = Table(
+    "tallies",
+    metadata,
+    _key("run_id"),
+    _key("suite", Text),
+    _key("hardware", Text),
+    _key("outcome", Text),
+    _key("rule", Text),  # empty for none
+    _key("fails_run", Boolean),
+    _required("results", Integer),
+    _required("seconds", Double),
+    Index("tallies_by_rule", "rule", "run_id"),
+)
+
+#: How long each test took when it last ran.
+durations = Table(
+    "durations",
+    metadata,
+    _key("simulated", Boolean),
+    _key("hardware", Text),
+    _key("test_id"),
+    _required("seconds", Double),
+    _required("run_id", Integer),
+    sqlite_with_rowid=False,
+)
+
+planned = Table(
+    "planned",
+    metadata,
+    _key("run_id"),
+    _key("suite", Text),
+    _key("hardware", Text),
+    _required("tests", Integer),
+)
+
+devices = Table(
+    "devices",
+    metadata,
+    _key("run_id"),
+    _key("id", Text),
+    _required("hardware"),
+    _required("node"),
+    _required("index", Integer),
+    _required("name"),
+    Column("uuid", Text),
+    Column("memory", BigInteger),
+    Column("driver", Text),
+    _required("simulated", Boolean),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    _serial(),
+    _required("run_id", Integer),
+    _required("kind"),
+    _required("effect"),
+    Column("hardware", Text),
+    Column("suite", Text),
+    Column("device", Text),
+    Column("test", Text),
+    _required("message"),
+    _required("log"),
+    Index("incidents_by_run", "run_id"),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    _serial(),
+    _required("run_id", Integer),
+    _required("kind"),
+    _required("test"),
+    _required("hardware"),
+    _required("suite"),
+    _required("message"),
+    Index("findings_by_run", "run_id"),
+)
+
+comparisons = Table(
+    "comparisons",
+    metadata,
+    _serial(),
+    _required("run_id", Integer),
+    _required("test"),
+    _required("hardware"),
+    _required("suite"),
+    _required("name"),
+    _required("verdict"),
+    # An interval from too few pairs is unbounded; NULL stands for "not a number".
+    *(Column(name, Double) for name in ("ratio", "low", "high", "base_seconds", "head_seconds")),
+    _required("pairs", Integer),
+    _required("flags"),  # JSON
+    Index("comparisons_by_run", "run_id"),
+)
+
+#: A benchmark's speed as of a run, declared to be its new baseline.
+acceptances = Table(
+    "acceptances",
+    metadata,
+    _serial(),
+    _required("test_id", Integer),
+    _required("hardware"),
+    _required("name"),
+    _required("run_id", Integer),
+    _required("accepted", Double),
+    _required("reason"),
+)

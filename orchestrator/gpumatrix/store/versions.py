@@ -1,0 +1,80 @@
+"""Creates a store's tables, or brings them up to date. Only the latter imports Alembic."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Column, Connection, MetaData, String, Table, func, inspect, select
+
+from gpumatrix.errors import StoreError, UsageError
+from gpumatrix.store.database import Database
+from gpumatrix.store.tables import metadata
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+#: Every migration, oldest first.
+REVISIONS = ("0001",)
+
+version_table = Table(
+    "gpumatrix_version", MetaData(), Column("version_num", String(32), primary_key=True)
+)
+
+_SCHEMA_LOCK = 0x6770756D  # any number that all processes agree on
+
+
+class NoStoreError(UsageError):
+    """There is no store at a location yet."""
+
+    @classmethod
+    def at(cls, shown: str) -> NoStoreError:
+        return cls(f"no store at {shown}", "`gpumatrix run` makes one; --store names another")
+
+
+def prepare(database: Database, *, create: bool) -> None:
+    with database.reading() as connection:
+        revision = _revision(database, connection)
+    if revision == REVISIONS[-1]:
+        return
+    if revision is None and not create:
+        raise NoStoreError.at(database.location.shown)
+    with database.writing() as connection:
+        if connection.dialect.name == "postgresql":
+            connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+        # Another process may have done the work while this one waited.
+        revision = _revision(database, connection)
+        if revision is None:
+            metadata.create_all(connection, checkfirst=False)
+            version_table.create(connection)
+            connection.execute(version_table.insert().values(version_num=REVISIONS[-1]))
+        elif revision != REVISIONS[-1]:
+            migrate(connection)
+
+
+def migrate(connection: Connection) -> None:
+    from alembic import command
+
+    command.upgrade(alembic_config(connection), "head")
+
+
+def alembic_config(connection: Connection | None = None) -> Config:
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config
+
+
+def _revision(database: Database, connection: Connection) -> str | None:
+    if version_table.name not in inspect(connection).get_table_names():
+        return None
+    revision: str | None = connection.scalar(select(version_table.c.version_num))
+    if revision not in REVISIONS:
+        raise StoreError(
+            f"store {database.location.shown}: written by a newer gpumatrix "
+            f"(schema {revision}; this one knows up to {REVISIONS[-1]})",
+            "upgrade gpumatrix, or choose another store with --store",
+        )
+    return revision
