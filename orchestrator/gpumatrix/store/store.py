@@ -7,7 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from sqlalchemy import Connection, Table, delete, func, select, update
@@ -252,7 +252,7 @@ class Store:
 
     def incidents(self, run_id: int) -> list[Incident]:
         return [
-            Incident(**row | {"kind": IncidentKind(row["kind"]), "effect": Verdict(row["effect"])})
+            Incident(IncidentKind(row.pop("kind")), effect=Verdict(row.pop("effect")), **row)
             for row in self._rows(tables.incidents, run_id)
         ]
 
@@ -267,11 +267,11 @@ class Store:
         self._add(tables.comparisons, run_id, comparisons)
 
     def comparisons(self, run_id: int) -> list[Comparison]:
-        known = {field.name for field in fields(Comparison)}
         found = []
         for row in self._rows(tables.comparisons, run_id):
-            values: dict[str, Any] = {k: math.nan if row[k] is None else row[k] for k in known}
-            found.append(Comparison(**values | {"flags": tuple(json.loads(row["flags"]))}))
+            flags = tuple(json.loads(row.pop("flags")))
+            row.update({name: math.nan for name, value in row.items() if value is None})
+            found.append(Comparison(**row, flags=flags))
         return found
 
     def _runs(self, conditions: Sequence[Any], limit: int | None) -> list[Run]:

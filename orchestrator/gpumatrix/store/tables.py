@@ -270,3 +270,15 @@ acceptances = Table(
     _required("accepted", Double),
     _required("reason"),
 )
+
+#: What history last made of each benchmark's measurements: baseline, change points, regression.
+series = Table(
+    "series",
+    metadata,
+    _key("simulated", Boolean),
+    _key("test_id"),
+    _key("hardware", Text),
+    _key("name", Text),
+    _required("run_id", Integer),
+    _required("state"),  # JSON
+)

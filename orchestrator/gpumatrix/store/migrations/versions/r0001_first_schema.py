@@ -208,6 +208,16 @@ def upgrade() -> None:
     op.create_index("runs_by_finished", "runs", ["finished", "heartbeat"])
     op.create_index("runs_by_series", "runs", ["kind", "simulated", "partial", "profile", "id"])
     op.create_table(
+        "series",
+        sa.Column("simulated", sa.Boolean(), autoincrement=False, nullable=False),
+        sa.Column("test_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("hardware", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("simulated", "test_id", "hardware", "name"),
+    )
+    op.create_table(
         "tallies",
         sa.Column("run_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("suite", sa.Text(), autoincrement=False, nullable=False),
