@@ -1,0 +1,1 @@
+"""The search for the commit that broke or slowed a test."""

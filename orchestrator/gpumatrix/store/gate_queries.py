@@ -1,0 +1,26 @@
+"""What a gate asks of the history."""
+
+from __future__ import annotations
+
+from sqlalchemy import select
+
+from gpumatrix.records import BAD_OUTCOMES
+from gpumatrix.store import rows
+from gpumatrix.store.store import Store
+from gpumatrix.store.tables import results, tests
+
+_RECENT_RUNS = 10
+
+
+def failed_lately(store: Store, *, simulated: bool) -> set[str]:
+    """The tests that went wrong on any hardware in the last few runs."""
+    recent = [run.id for run in store.runs(simulated=simulated, limit=_RECENT_RUNS)]
+    query = (
+        select(tests.c.name, tests.c.exact)
+        .join_from(results, tests, tests.c.id == results.c.test_id)
+        .where(results.c.run_id.in_(recent))
+        .where(results.c.outcome.in_([str(outcome) for outcome in BAD_OUTCOMES]))
+        .distinct()
+    )
+    with store.reading() as connection:
+        return {rows.test_name(name, exact) for name, exact in connection.execute(query)}
