@@ -1,0 +1,76 @@
+"""Stored runs that several reports are tested on."""
+
+from dataclasses import replace
+
+from gpumatrix.records import Device, Incident, IncidentKind, Measurement, Verdict
+from tests.store.samples import NASTY, add_run, result
+
+RULES = (
+    {"id": "old-bug", "tests": ["t/test_mm.py::test_old*"], "when": {"family": ["hopper"]},
+     "expect": "fail", "strict": True, "reason": "Fixed upstream?", "link": "https://example.org/1"},
+    {"id": "carveout", "tests": ["t/test_sm.py::*"], "when": {"family": ["blackwell"]},
+     "expect": "fail", "strict": True, "reason": "Blackwell ignores it.", "link": "javascript:x()"},
+)  # fmt: skip
+MISALIGNED = "RuntimeError: misaligned address"
+
+
+def eventful(store, **more):
+    """A run with one of everything."""
+    first = result("t/test_state.py::test_victim", "failed", message="KeyError: 'seed'")
+    second = result("t/test_state.py::test_victim", "flaky", polluter="t/test_state.py::test_seed")
+    timed = Measurement(1e-4, "ours", flops=1.3e11, bytes=5e7, dtype="fp8", roofline=0.66)
+    results = [
+        *(result(f"t/test_mm.py::test_mm[{i:03} x]") for i in range(412)),
+        *(
+            result(f"t/test_mm.py::test_mm[{i:03} x]", "failed", "B200", message=MISALIGNED)
+            for i in range(412)
+        ),
+        *(
+            result("t/test_io.py::test_io", "crashed", h, message="SIGSEGV")
+            for h in ("H100", "B200")
+        ),
+        result("t/test_mm.py::test_old", "xpassed", rule="old-bug", fails_run=True),
+        result("t/test_sm.py::test_sm", "xfailed", "B200", rule="carveout"),
+        result("t/test_mm.py::test_two", "not_run", message="no node has 2 H100", attempts=()),
+        *(result("t/test_mm.py::test_never", "skipped", h) for h in ("H100", "B200")),
+        replace(second, attempts=first.attempts + result().attempts),
+        result(
+            "c/test_c.py::test_c", suite="compile", properties={"label": "compile-only for sm_100"}
+        ),
+        result("b/test_b.py::test_speed[4096]", suite="speed", measurements=[timed]),
+    ]
+    incidents = [
+        Incident(IncidentKind.MISSING_HARDWARE, "the pool has no L4", Verdict.INCOMPLETE, "L4"),
+        Incident(IncidentKind.BAD_CARD, "2 ECC errors", hardware="H100", device="box-H100:1"),
+    ]
+    defaults = {
+        "profile": "nightly",
+        "hardware": ("L4", "H100", "B200"),
+        "rules": RULES,
+        "time_spent": {"queue": 2.0, "startup": 8.0, "tests": 80.0, "idle": 10.0},
+        "request": {"reproduce": {"unit": ["--suite", "unit"]}, "pytest_args": ["-m", "not slow"]},
+    }
+    run = add_run(store, results, incidents, **defaults | more)
+    cards = [("H100", 0), ("H100", 1), ("B200", 0)]
+    store.add_devices(
+        run.id, [Device(f"box-{h}:{i}", h, f"box-{h}", i, f"NVIDIA {h}") for h, i in cards]
+    )
+    return run
+
+
+def hostile(store, text=NASTY, **more):
+    """A run with the same text wherever a test or a user can put one."""
+    timed = Measurement(1e-3, text, flops=1e9, flags=(text,), extra={text: float("nan")})
+    common = {"hardware": text, "suite": text, "message": text, "log": text, "params": {text: text}}
+    results = [
+        result(text, "failed", properties={"label": text}, device=text, torch=text, **common),
+        result(f"{text}::flaky", "flaky", polluter=text, **common),
+        result(f"{text}::stale", "xpassed", rule=text, fails_run=True, **common),
+        result(f"{text}::left", "not_run", **common),
+        result(f"{text}::timed", measurements=[timed], **common),
+    ]
+    incident = Incident(
+        IncidentKind.BAD_CARD, text, Verdict.INCOMPLETE, text, text, text, text, text
+    )
+    rule = {"id": text, "tests": [text], "expect": "fail", "reason": text, "link": text}
+    return add_run(store, results, [incident], profile=text, branch=text, rules=(rule,), **more)
