@@ -1,0 +1,91 @@
+"""``gpumatrix history``."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpumatrix.cli.options import DEFAULT_STORE, JsonFile, MarkdownFile, StoreLocation
+from gpumatrix.errors import UsageError
+from gpumatrix.text import count, printable
+
+if TYPE_CHECKING:
+    from gpumatrix.history import Summary
+    from gpumatrix.records import Run
+
+
+def history(
+    store: StoreLocation = DEFAULT_STORE,
+    run: Annotated[
+        int | None, typer.Option(metavar="ID", help="Look back from this run. Default: the last.")
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Look back from this profile's last run.")
+    ] = None,
+    last: Annotated[
+        int, typer.Option(metavar="N", min=2, max=10_000, help="How many runs to look at.")
+    ] = 30,
+    everything: Annotated[bool, typer.Option("--all", help="Shorten no list.")] = False,
+    simulated: Annotated[
+        bool, typer.Option("--simulated", help="The history of simulated runs.")
+    ] = False,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Accept these benchmarks' open regressions."),
+    ] = None,
+    hardware: Annotated[
+        str, typer.Option(metavar="A,B", help="With --accept: on this hardware only.")
+    ] = "",
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="With --accept: why.")] = "",
+    json_file: JsonFile = None,
+    markdown_file: MarkdownFile = None,
+) -> None:
+    """Show new failures, speed regressions, flakes, tests that nobody runs and stale rules."""
+    from gpumatrix import history as api
+    from gpumatrix.store import Store
+
+    if (hardware or reason) and not accept:
+        raise UsageError("--hardware and --reason belong to --accept", "add --accept PATTERN")
+    with Store.open(store, create=False) as opened:
+        if accept:
+            names = [name.strip() for name in hardware.split(",") if name.strip()]
+            for one in api.accept(
+                opened, accept, hardware=names, reason=reason, simulated=simulated
+            ):
+                print(printable(f"accepted {one.ratio - 1:+.1%}: {one.label} on {one.hardware}"))
+        if run is None:
+            run = api.latest_run(opened, simulated=simulated, profile=profile).id
+        chosen = opened.run(run)
+        summary = api.summarize(opened, run, last=last, most_suggestions=None if everything else 10)
+        if summary is None:
+            hint = f"`gpumatrix report` shows a {chosen.kind}'s results"
+            raise UsageError(f"run {run} is a {chosen.kind}, which history leaves out", hint)
+        series = api.series(opened, simulated=chosen.simulated)
+    limit = None if everything else 10
+    print(_headline(chosen, summary, len(series)), end="\n\n")
+    print(api.render.text(summary, limit) or "Nothing to report.")
+    document = {"format": 1, **summary.as_json(), "series": [one.as_json() for one in series]}
+    _write(json_file, json.dumps(document, indent=1) + "\n")
+    _write(markdown_file, api.render.markdown(summary, limit))
+
+
+def _headline(run: Run, summary: Summary, series: int) -> str:
+    details = [run.profile, run.branch, (run.commit or "")[:10], "simulated" * run.simulated]
+    named = f"Run {run.id}" + (f" ({', '.join(filter(None, details))})" if any(details) else "")
+    if not summary.runs:
+        return printable(f"{named} is partial or unfinished. History is made of whole runs.")
+    earlier = count(summary.runs - 1, "earlier run")
+    return printable(f"{named} and {earlier}; {series:,} benchmark series.")
+
+
+def _write(path: Path | None, content: str) -> None:
+    if path is None:
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
