@@ -146,6 +146,7 @@ class IncidentKind(StrEnum):
     STRAY_PROCESS = "stray_process"
     STOPPED = "stopped"
     NOTE = "note"
+    SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
 
 
 @dataclass(frozen=True, slots=True)
