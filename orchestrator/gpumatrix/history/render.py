@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpumatrix.history.outcomes import Turn
 from gpumatrix.history.summary import Summary
 from gpumatrix.history.upkeep import StaleRule, Suggestion
+from gpumatrix.report.markdown import fenced
+from gpumatrix.report.wording import duration, one_line
 from gpumatrix.text import count, printable
 from gpumatrix.verdict.history import Change, Series
 
@@ -22,12 +23,8 @@ def text(summary: Summary | None, limit: int | None = 5) -> str:
 
 
 def markdown(summary: Summary | None, limit: int | None = 10) -> str:
-    parts = []
-    for title, body in _sections(summary, limit):
-        # In a fence that is longer than any run of backticks inside, tests' text stays text.
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-        parts.append(f"### {title}\n\n{fence}\n{body}\n{fence}\n")
-    return "\n".join(parts)
+    sections = _sections(summary, limit)
+    return "\n".join(f"### {title}\n\n{fenced([body])}\n" for title, body in sections)
 
 
 def _sections(summary: Summary | None, limit: int | None) -> Iterator[tuple[str, str]]:
@@ -78,10 +75,6 @@ def _line(content: str, indent: int = 2) -> str:
     return " " * indent + printable(content).replace("\n", "\\n")
 
 
-def _short(message: str, length: int = 100) -> str:
-    return message if len(message) <= length else f"{message[: length - 3]}..."
-
-
 def _turns(turns: Iterable[Turn]) -> list[str]:
     grouped: dict[tuple[str, str], list[str]] = defaultdict(list)
     for turn in turns:
@@ -99,8 +92,7 @@ def _where(series: Series) -> str:
 
 
 def _shift(before: float, after: float) -> str:
-    scale, unit = (1, "s") if before >= 1 else (1e3, "ms") if before >= 1e-3 else (1e6, "us")
-    return f"{after / before - 1:+.1%} ({before * scale:.4g} to {after * scale:.4g} {unit})"
+    return f"{after / before - 1:+.1%} ({duration(before)} to {duration(after)})"
 
 
 def _change(change: Change) -> str:
@@ -127,7 +119,7 @@ def _skipped(summary: Summary, limit: int | None) -> list[str]:
         by_reason[one.reason or "no reason given"].append(one.test)
     entries = []
     for reason, tests in sorted(by_reason.items(), key=lambda entry: -len(entry[1])):
-        head = _line(f"{count(len(tests), 'test')}: {_short(reason)}")
+        head = _line(f"{count(len(tests), 'test')}: {one_line(reason, 100)}")
         shown = tests if limit is None else [tests[0] + (", ..." if tests[1:] else "")]
         entries.append("\n".join([head, *(_line(test, 4) for test in shown)]))
     return entries
@@ -138,12 +130,12 @@ def _stale(stale: StaleRule, limit: int | None) -> str:
     advice = "narrow it" if stale.still_failing else "this run's hardware no longer needs it"
     head = f"{stale.rule}: {stale.passing:,} of {count(total, 'result')} passed; {advice}"
     places = [f"on {', '.join(one.hardware)}: {one.selection}" for one in stale.where]
-    lines = [_line(place if limit is None else _short(place, 300), 4) for place in places]
+    lines = [_line(place if limit is None else one_line(place), 4) for place in places]
     return "\n".join([_line(head), *_limited(lines, limit, 4)])
 
 
 def _suggestion(suggestion: Suggestion, limit: int | None) -> str:
-    head = _line(f"# {count(suggestion.failures, 'failure')}: {_short(suggestion.message)}")
+    head = _line(f"# {count(suggestion.failures, 'failure')}: {one_line(suggestion.message, 100)}")
     lines = suggestion.yaml.splitlines()
     if limit is not None and len(lines) > _LONGEST_RULE:
         lines = [_line(f"# the rule has {len(lines):,} lines: {_MORE}")]

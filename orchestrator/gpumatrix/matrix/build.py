@@ -88,7 +88,8 @@ class _Builder:
 
     def _suite(self, name: str, entry: schema.SuiteEntry) -> Suite:
         hardware = self._hardware_names(("suites", name, "hardware"), entry.hardware)
-        return Suite(name, **{**entry.given(), "hardware": hardware})
+        line = self._tree.at(("suites", name)).line
+        return Suite(name, **{**entry.given(), "hardware": hardware}, line=line)
 
     def _profile(self, name: str, entry: schema.ProfileEntry, suites: Collection[str]) -> Profile:
         place = ("profiles", name)

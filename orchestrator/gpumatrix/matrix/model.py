@@ -26,6 +26,7 @@ class Suite:
     setup: str | None = None  # a shell command
     timeout: float | None = None  # seconds, for one test
     hardware: tuple[str, ...] = ()  # none: any
+    line: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

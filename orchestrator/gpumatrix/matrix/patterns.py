@@ -22,19 +22,6 @@ def _fits(parts: Sequence[str], text: str) -> bool:
     return True
 
 
-def common_match(first: str, second: str) -> str | None:
-    """A text that both patterns match, with ``*`` where it is free; None if there is none."""
-    if "*" not in first or "*" not in second:
-        literal, other = (second, first) if "*" in first else (first, second)
-        return literal if matches(other, literal) else None
-    ones, twos = first.split("*"), second.split("*")
-    short_head, head = sorted((ones[0], twos[0]), key=len)
-    short_tail, tail = sorted((ones[-1], twos[-1]), key=len)
-    if not (head.startswith(short_head) and tail.endswith(short_tail)):
-        return None
-    return "*".join((head, *ones[1:-1], *twos[1:-1], tail))
-
-
 class Patterns:
     """Several patterns; a text is ``in`` them if any matches."""
 

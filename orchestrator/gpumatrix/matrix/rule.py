@@ -102,20 +102,17 @@ class Rule:
         ]
 
     def selects_whole(self, path: str) -> bool:
-        """Whether the rule is about a file, folder or class that could not be collected.
+        """Whether the rule is about a file or folder that could not be collected.
 
         It must be about all that is in there, or a broken import would hide tests that
         the rule expects to pass.
         """
         if self.params or self.excepts(path):
             return False
-        if self.names(path):
-            return True
         prefixes = (f"{path}::",) if path.endswith(".py") else (f"{path}::", f"{path}/")
-        return any(
-            self._tests.match_all_under(prefix) and not self._excepted.match_some_under(prefix)
-            for prefix in prefixes
-        )
+        if any(map(self._excepted.match_some_under, prefixes)):
+            return path in self.tests
+        return self.names(path) or any(map(self._tests.match_all_under, prefixes))
 
     def may_select_under(self, prefix: str) -> bool:
         return self._tests.match_some_under(prefix)

@@ -168,7 +168,7 @@ class MatrixFile(_Section):
     suites: dict[v.Name, SuiteEntry] = _key("By name.", {})
     profiles: dict[v.Name, ProfileEntry] = _key("By name.", {})
     rules: Annotated[list[RuleEntry], _entries(RuleEntry)] = _key("What is expected where.", [])
-    gate: GateEntry = _key("How the gate judges speed.")
+    gate: GateEntry = _key("Thresholds for benchmarks.")
 
 
 def json_schema() -> dict[str, Any]:
@@ -182,7 +182,7 @@ def json_schema() -> dict[str, Any]:
             field.pop("default", None)
             field.pop("title", None)
             if key not in section.get("required", ()) and section["title"] != "Conditions":
-                description = field.pop("description")
+                description = field.pop("description", "")
                 choices = field.get("anyOf", [field])
                 section["properties"][key] = {
                     "description": description,

@@ -154,10 +154,14 @@ class _Composer:
     def _spend(self, weight: int, depth: int, line: int) -> None:
         self._weight += weight
         if depth > DEEPEST:
-            raise Problem(f"nested more than {DEEPEST} deep", "a matrix needs six levels", line)
+            raise _too_deep(line)
         if self._weight > HEAVIEST:
             cause = f"too large with its aliases written out: over {HEAVIEST >> 20} MiB"
             raise Problem(cause, "use fewer values, and no aliases of aliases", line)
+
+
+def _too_deep(line: int) -> Problem:
+    return Problem(f"nested more than {DEEPEST} deep", "a matrix needs six levels", line)
 
 
 def _line(event: Any) -> int:
@@ -204,6 +208,8 @@ _SYNTAX_HINTS = (
 def _syntax_problem(error: yaml.MarkedYAMLError, lines: Sequence[str]) -> Problem:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     numbers = [min(mark.line + 1, len(lines)) for mark in marks] or [1]
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
+        return _too_deep(numbers[0])
     cause = f"not valid YAML: {error.problem}"
     for number in numbers:
         for pattern, hint in _SYNTAX_HINTS:

@@ -270,9 +270,9 @@ _EXPECTS = tuple(expect.value for expect in Expect)
 
 Text = Annotated[str, _read(text, type=_SCALAR)]
 Verbatim = Annotated[str, _read(verbatim, type=_SCALAR)]
-Name = Annotated[str, _read(name, type=_NUMERIC)]
+Name = Annotated[str, _read(name, type=_SCALAR)]
 RuleId = Annotated[str, _read(_rule_id, type=_SCALAR)]
-Pattern = Annotated[str, _read(_path_pattern, type="string")]
+Pattern = Annotated[str, _read(_path_pattern, type=_SCALAR)]
 Vendor = Annotated[str, _read(_one_of("vendor", VENDORS), anyOf=_words(VENDORS))]
 Kind = Annotated[str, _read(_one_of("kind", _KINDS), anyOf=_words(_KINDS))]
 Expectation = Annotated[str, _read(_one_of("expectation", _EXPECTS), anyOf=_words(_EXPECTS))]

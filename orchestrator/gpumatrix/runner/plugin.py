@@ -11,8 +11,8 @@ import pytest
 from gpumatrix.runner import hooks
 
 if TYPE_CHECKING:
-    from gpumatrix.runner.benchmark import GpuBenchmark
     from gpumatrix.records import Measurement
+    from gpumatrix.runner.benchmark import GpuBenchmark
 
 #: On each item: what its benchmarks measured.
 MEASUREMENTS: pytest.StashKey[list[Measurement]] = pytest.StashKey()
@@ -26,11 +26,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("gpumatrix").addoption(
         "--hardware-matrix",
         metavar="FILE",
+        nargs="?",
+        const="hardware_matrix.yaml",
         help="judge tests by the rules of this hardware matrix, on this machine's GPUs",
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _install_desk(early_config, getattr(early_config.known_args_namespace, "hardware_matrix", None))
+
+
+def _install_desk(config: pytest.Config, file: str | None) -> None:
+    # In a run's own workers the driver judges, and must see what really happened.
+    if file is None or os.environ.get("GPUMATRIX_WORKER") == "1":
+        return
+    if not config.pluginmanager.has_plugin("gpumatrix-desk"):
+        from gpumatrix.runner import desk
+
+        desk.install(config, file)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    # A plugin that a conftest loads comes too late for the hook above.
+    _install_desk(config, config.getoption("hardware_matrix"))
     config.addinivalue_line("markers", "gpus(n): needs n devices of one kind on one node")
     config.addinivalue_line("markers", "exclusive: runs alone on its device")
 

@@ -142,4 +142,5 @@ def _is_step(before: Values, after: Values, noise: float) -> bool:
     both = np.concatenate((before, after))
     times = np.arange(len(both))
     as_step, as_slope = (np.corrcoef(shape, both)[0, 1] for shape in (times >= len(before), times))
-    return bool(abs(as_step) > abs(as_slope))
+    explained_more = (as_step**2 - as_slope**2) * both.var() * len(both)
+    return bool(explained_more > (2 * noise) ** 2)

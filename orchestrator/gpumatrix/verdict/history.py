@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from gpumatrix.verdict.changepoints import Segment
 
 _VERSIONS = ("driver", "torch", "triton", "cuda", "rocm", "python")
-_SIGMAS = 3.0
+#: Four standard errors of a median. Hundreds of series are looked at every night, and the
+#: stretches that are compared were chosen for how much they differ.
+_SIGMAS = 4 * 1.25
 
 
 class Point(NamedTuple):

@@ -38,13 +38,15 @@ class Judge:
         self._by_file: dict[str, list[Rule]] = {}
         self._by_device: dict[tuple[str, Facts], list[Rule]] = {}
 
+    def rules_for(self, test: str, params: Mapping[str, str], facts: Facts) -> list[Rule]:
+        """The rules that are in force for a test."""
+        candidates = self._candidates(test, facts)
+        return [r for r in candidates if r.selects(test, params) and not r.expired(self._today)]
+
     def skip_rule(self, test: str, params: Mapping[str, str], facts: Facts) -> Rule | None:
         """The rule that keeps a test from running."""
-        for rule in self._candidates(test, facts):
-            skips = rule.expect is Expect.SKIP and not rule.expired(self._today)
-            if skips and rule.selects(test, params):
-                return rule
-        return None
+        rules = self.rules_for(test, params, facts)
+        return next((rule for rule in rules if rule.expect is Expect.SKIP), None)
 
     def judge(
         self, test: str, params: Mapping[str, str], facts: Facts, outcome: Outcome, message: str

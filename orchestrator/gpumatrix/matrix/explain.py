@@ -1,0 +1,88 @@
+"""Says which rules apply to a test on a device, and why the others do not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from datetime import date
+
+from gpumatrix.matrix.overlap import DEVICE_KEYS
+from gpumatrix.matrix.patterns import matches
+from gpumatrix.matrix.rule import Expect, Rule
+from gpumatrix.records import Facts
+
+_MEANING = {
+    Expect.FAIL: "a failure or an error",
+    Expect.CRASH: "a crash",
+    Expect.TIMEOUT: "a timeout",
+    Expect.FAULT: "a device fault",
+    Expect.FLAKY: "a failure of every attempt",
+}
+
+
+def explain(
+    rules: Sequence[Rule], test: str, params: Mapping[str, str] | None, facts: Facts, today: date
+) -> Iterator[str]:
+    """Lines of text. ``params`` is None where the test's parameters are not known."""
+    known = ", ".join(f"{k} {v}" for k, v in asdict(facts).items() if v and k != "hardware")
+    yield f"{test} on {facts.hardware}"
+    yield f"  facts: {known}"
+    if params:
+        yield f"  params: {', '.join(f'{name}={value}' for name, value in params.items())}"
+    obstacles = {rule.id: list(_obstacles(rule, test, params, facts, today)) for rule in rules}
+    applying = [rule for rule in rules if not obstacles[rule.id]]
+    # The rules that name the test are the ones that its author wonders about.
+    others = sorted((r for r in rules if obstacles[r.id]), key=lambda r: not r.names(test))
+    yield ""
+    for rule in applying:
+        yield from _applying(rule)
+    if not applying:
+        yield "no rule applies: the test keeps its own outcome"
+    elif len(applying) > 1 and any(rule.expect is Expect.SKIP for rule in applying):
+        yield "a skip wins over the other rules"
+    if others:
+        yield ""
+    for rule in others:
+        yield f"does not apply: {rule.id} (line {rule.line})"
+        yield from (f"  {obstacle}" for obstacle in obstacles[rule.id])
+
+
+def _applying(rule: Rule) -> Iterator[str]:
+    yield f"applies: {rule.id} (line {rule.line})"
+    if rule.expect is Expect.SKIP:
+        yield "  expect skip: the test does not run"
+    else:
+        error = f" whose message matches '{rule.error}'" if rule.error else ""
+        yield f"  expect {rule.expect}: {_MEANING[rule.expect]}{error} is xfailed"
+        if rule.expect is not Expect.FLAKY:
+            yield f"  a pass is xpassed, and {'fails' if rule.strict else 'does not fail'} the run"
+    for key in ("reason", "link", "expires"):
+        if value := getattr(rule, key):
+            yield f"  {key}: {' '.join(str(value).split())}"
+
+
+def _obstacles(
+    rule: Rule, test: str, params: Mapping[str, str] | None, facts: Facts, today: date
+) -> Iterator[str]:
+    if "::" in test or not rule.selects_whole(test):
+        if not rule.names(test):
+            more = ", ..." if len(rule.tests) > 3 else ""
+            yield f"tests: it is about {', '.join(rule.tests[:3])}{more}"
+            return
+        yield from (f"except: {one}" for one in rule.excepted if matches(one, test))
+        for name in rule.unmet_params(params or {}):
+            wanted = f"params: it wants {name} {' or '.join(rule.params[name])}"
+            if params is None:
+                yield f"{wanted}, which is not known here (give --param {name}=VALUE)"
+            else:
+                yield f"{wanted}, but the test has {params.get(name, 'no such parameter')}"
+    for key in rule.when.unmet(facts):
+        wanted = f"when: it wants {key} {' or '.join(rule.when.conditions[key])}"
+        if value := getattr(facts, key):
+            yield f"{wanted}, but this is {value}"
+        elif key in DEVICE_KEYS:
+            yield f"{wanted}, but {facts.hardware} has none"
+        else:
+            yield f"{wanted}, which is not known here (give --fact {key}=VERSION)"
+    if rule.expired(today):
+        yield f"expires: it expired on {rule.expires}"

@@ -1,0 +1,243 @@
+"""Finds rules that load, but cannot mean what their author meant."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+from gpumatrix.matrix import overlap
+from gpumatrix.matrix.model import Matrix
+from gpumatrix.matrix.patterns import matches
+from gpumatrix.matrix.rule import VERSION_KEYS, Expect, Rule, When
+from gpumatrix.records import Facts
+
+Params = Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Lint:
+    line: int  # 0: the whole file
+    message: str
+    hint: str
+    certain: bool = True  # otherwise a note, which does not fail the check
+
+
+@dataclass(frozen=True, slots=True)
+class Collected:
+    """What pytest found on the pool's hardware."""
+
+    devices: Sequence[Facts]
+    tests: Sequence[tuple[str, Params]]
+    #: Files that failed to import or skipped themselves, so that their tests are unknown.
+    unopened: Collection[str] = field(default_factory=set)
+
+
+def lint(matrix: Matrix, root: Path, today: date, collected: Collected | None = None) -> list[Lint]:
+    """``root`` is the folder to which paths and node ids are relative."""
+    devices = overlap.conceivable_devices(matrix)
+    index = _Index(matrix, root, collected)
+    found = list(_missing_paths(matrix, root))
+    live = []
+    for rule in matrix.rules:
+        if rule.expired(today):
+            found.append(
+                _about(rule, f"expired on {rule.expires}", "remove it, or set a later date")
+            )
+        elif overlap.witness([rule.when], devices) is None:
+            found.append(_impossible(rule, devices))
+        else:
+            live.append(rule)
+            found += index.unmatched(rule)
+    found += _contradictions(live, devices, index)
+    return sorted(found, key=lambda one: one.line)
+
+
+def _about(rule: Rule, message: str, hint: str, *, certain: bool = True) -> Lint:
+    return Lint(rule.line, f"rule {rule.id!r}: {message}", hint, certain)
+
+
+def _file(pattern: str) -> str:
+    return pattern.partition("::")[0]
+
+
+def _missing_paths(matrix: Matrix, root: Path) -> Iterator[Lint]:
+    for suite in matrix.suites.values():
+        if suite.setup or "--pyargs" in suite.args:  # made later, or not a path at all
+            continue
+        for path in suite.paths:
+            if not os.path.exists(root / _file(path)):
+                hint = f"paths are relative to {root}"
+                yield Lint(suite.line, f"suite {suite.name!r}: no such path {path!r}", hint)
+
+
+def _impossible(rule: Rule, devices: Sequence[Facts]) -> Lint:
+    """Names the fewest conditions that are at odds."""
+    odd = dict(rule.when.conditions)
+    for key in list(odd):
+        rest = {other: values for other, values in odd.items() if other != key}
+        if overlap.witness([When(rest)], devices) is None:
+            odd = rest
+    text = " together with ".join(f"{key} {' or '.join(values)}" for key, values in odd.items())
+    hint = "all keys of 'when' must hold at once; write two rules to say 'or'"
+    if len(odd) == 1:
+        hint = "a comma joins bounds that must all hold; a list of ranges says 'or'"
+    return _about(rule, f"no device can have {text}", hint)
+
+
+def _contradictions(
+    rules: Sequence[Rule], devices: Sequence[Facts], index: _Index
+) -> Iterator[Lint]:
+    for first, second in _neighbours(rules):
+        if not _at_odds(first, second) or not (test := index.shared(first, second)):
+            continue
+        if device := overlap.witness([first.when, second.when], devices):
+            yield _about(
+                second,
+                f"expects '{second.expect}', but rule {first.id!r} (line {first.line}) expects "
+                f"'{first.expect}', for {test} on {_describe(device)}",
+                "narrow one of them with 'except', 'params' or 'when'",
+            )
+
+
+def _neighbours(rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
+    """The pairs that can be about the same file; a large matrix has too many others."""
+    by_file: dict[str, set[int]] = defaultdict(set)
+    for number, rule in enumerate(rules):
+        for file in map(_file, rule.tests):
+            by_file["*" if "*" in file else file].add(number)
+    pairs = {pair for one in by_file.values() for pair in itertools.combinations(sorted(one), 2)}
+    anywhere = itertools.product(by_file["*"], range(len(rules)))
+    pairs |= {(min(pair), max(pair)) for pair in anywhere if pair[0] != pair[1]}
+    return ((rules[first], rules[second]) for first, second in sorted(pairs))
+
+
+def _at_odds(first: Rule, second: Rule) -> bool:
+    """Two rules that insist on nothing can say together that a test fails or crashes."""
+    both = (first, second)
+    lenient = all(
+        r.expect is Expect.FLAKY or not (r.strict or r.expect is Expect.SKIP) for r in both
+    )
+    return first.expect is not second.expect and not lenient
+
+
+def _describe(device: Facts) -> str:
+    name = f"any {device.arch} card" if device.hardware == overlap.OTHER else device.hardware
+    keys = (key for key in VERSION_KEYS if key not in overlap.DEVICE_KEYS)
+    versions = ", ".join(f"{key} {value}" for key in keys if (value := getattr(device, key)))
+    return f"{name} with {versions}" if versions else name
+
+
+class _Index:
+    """The collected tests, as rules see them."""
+
+    def __init__(self, matrix: Matrix, root: Path, collected: Collected | None) -> None:
+        self._matrix, self._root, self._collected = matrix, root, collected
+        self._by_file: dict[str, list[tuple[str, Params]]] = defaultdict(list)
+        for test in collected.tests if collected else ():
+            self._by_file[_file(test[0])].append(test)
+        self._selected: dict[str, set[str]] = {}
+
+    def shared(self, first: Rule, second: Rule) -> str | None:
+        ones, twos = self._selection(first), self._selection(second)
+        if ones and twos:
+            return min(ones & twos, default=None)
+        return overlap.shared_pattern(first, second)
+
+    def _selection(self, rule: Rule) -> set[str]:
+        if rule.id not in self._selected:
+            self._selected[rule.id] = {
+                test
+                for file, tests in self._by_file.items()
+                if rule.may_select_under(file)
+                for test, params in tests
+                if rule.selects(test, params)
+            }
+        return self._selected[rule.id]
+
+    def _named(self, pattern: str) -> list[tuple[str, Params]]:
+        file = _file(pattern)
+        files = self._by_file.values() if "*" in file else [self._by_file.get(file, [])]
+        return [test for tests in files for test in tests if matches(pattern, test[0])]
+
+    def unmatched(self, rule: Rule) -> Iterator[Lint]:
+        if self._collected is None:
+            return
+        empty = [pattern for pattern in rule.tests if not self._named(pattern)]
+        for pattern in empty:
+            yield from self._empty_pattern(rule, pattern, self._collected)
+        if not empty and not self._selection(rule):
+            yield self._narrowed_to_nothing(rule, self._collected)
+        for pattern in rule.excepted:
+            if not empty and not self._named(pattern):
+                message = f"the exception {pattern!r} matches no collected test"
+                yield _about(rule, message, self._closest(pattern), certain=False)
+
+    def _empty_pattern(self, rule: Rule, pattern: str, collected: Collected) -> Iterator[Lint]:
+        message = f"{pattern!r} matches no collected test"
+        alone = dataclasses.replace(rule, tests=(pattern,), params={}, excepted=())
+        if any(alone.selects_whole(file) for file in collected.unopened):
+            return  # it covers the file's error
+        for ending in ("[*]", "::*", "/*"):
+            if self._named(wider := pattern.rstrip("/") + ending):
+                yield _about(rule, message, f"a pattern must match the whole id: write {wider!r}")
+                return
+        folder = _file(pattern).partition("*")[0].rpartition("/")[0]
+        path = folder if "*" in _file(pattern) else _file(pattern)
+        if not os.path.exists(self._root / path):
+            yield _about(rule, f"{message}: there is no {path}", self._closest(pattern))
+        elif file := next((f for f in collected.unopened if alone.may_select_under(f)), None):
+            hint = f"{file} could not be collected here, or skipped itself"
+            yield _about(rule, message, hint, certain=False)
+        else:
+            function, bracket, _ = pattern.partition("[")
+            exists = bool(bracket and self._named(f"{function}[*"))
+            yield self._doubted(rule, message, self._closest(pattern), collected, exists)
+
+    def _narrowed_to_nothing(self, rule: Rule, collected: Collected) -> Lint:
+        named = [test for pattern in rule.tests for test in self._named(pattern)]
+        left = [params for test, params in named if not rule.excepts(test)]
+        if not left:
+            return _about(rule, "'except' leaves no collected test", "remove the rule")
+        known = sorted({name for params in left for name in params})
+        if unknown := next((name for name in rule.params if name not in known), None):
+            hint = f"use one of {', '.join(known)}" if known else "they have no parameters"
+            return _about(rule, f"none of its tests has the parameter {unknown!r}", hint)
+        values = {name: dict.fromkeys(p[name] for p in left if name in p) for name in rule.params}
+        hint = "; ".join(f"{name} is {', '.join(list(seen)[:12])}" for name, seen in values.items())
+        return self._doubted(rule, "'params' matches no collected test", hint, collected, True)
+
+    def _doubted(
+        self, rule: Rule, message: str, hint: str, collected: Collected, function_exists: bool
+    ) -> Lint:
+        """Other hardware may collect other tests, and above all other parameters."""
+        present = {device.hardware for device in collected.devices}
+        planned = {name for profile in self._matrix.profiles.values() for name in profile.hardware}
+        absent = any(
+            overlap.fits_device(rule.when, self._matrix.hardware[name].facts())
+            for name in planned - present
+        )
+        here = any(overlap.fits_device(rule.when, device) for device in collected.devices)
+        if here and not (absent and function_exists):
+            return _about(rule, message, hint)
+        message += f" on {', '.join(sorted(present))}; the pool lacks hardware that it is for"
+        return _about(rule, message, hint, certain=False)
+
+    def _closest(self, pattern: str) -> str:
+        file, separator, rest = pattern.partition("::")
+        if file in self._by_file:
+            ids = [test for test, _ in self._by_file[file]]
+            choices = {*ids[:500], *(t.partition("[")[0] + "[*]" for t in ids if t.endswith("]"))}
+            close = difflib.get_close_matches(pattern, choices, n=1)
+        else:
+            files = difflib.get_close_matches(file, self._by_file, n=1)
+            close = [one + separator + rest for one in files]
+        return (
+            f"did you mean {close[0]!r}?" if close else "`pytest --collect-only -q` lists the ids"
+        )
