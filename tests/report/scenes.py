@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpumatrix.records import Device, Incident, IncidentKind, Measurement, Verdict
+from gpumatrix.text import printable
 from tests.store.samples import NASTY, add_run, result
 
 RULES = (
@@ -61,7 +62,13 @@ def eventful(store, **more):
 def hostile(store, text=NASTY, **more):
     """A run with the same text wherever a test or a user can put one."""
     timed = Measurement(1e-3, text, flops=1e9, flags=(text,), extra={text: float("nan")})
-    common = {"hardware": text, "suite": text, "message": text, "log": text, "params": {text: text}}
+    common = {
+        "hardware": text,
+        "suite": printable(text),
+        "message": text,
+        "log": text,
+        "params": {text: text},
+    }
     results = [
         result(text, "failed", properties={"label": text}, device=text, torch=text, **common),
         result(f"{text}::flaky", "flaky", polluter=text, **common),

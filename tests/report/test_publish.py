@@ -50,7 +50,8 @@ def test_the_terminal_tells_all_that_happened_and_ends_with_the_verdict(any_stor
     text = reports(any_store, eventful(any_store))["terminal"]
     for expected in (
         f"412 tests, B200 only, one error\n    > {MISALIGNED}\n",
-        "$ gpumatrix run --suite unit 't/test_mm.py::test_mm[000 x]' --hardware B200 -- -m 'not slow'",
+        "$ gpumatrix run --suite unit 't/test_mm.py::test_mm[000 x]' "
+        "--hardware B200 -- -m 'not slow'",
         "1 test, all hardware (H100 and B200), crashed",
         "old-bug: 1 test passed on H100",
         "On H100, fails after t/test_state.py::test_seed\n    > KeyError: 'seed'",

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from gpumatrix import history
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.report import files, json_report, junit, markdown, terminal
 from gpumatrix.report.summary import Summary
@@ -36,6 +37,10 @@ class Outputs:
             files.check_writable(f"--{name}", path)
             if (other := taken.setdefault(path.resolve(), name)) != name:
                 raise UsageError(f"--{other} and --{name} both name {path}")
+        if self.pushgateway:
+            from gpumatrix.report.metrics.push import Pushgateway
+
+            Pushgateway.parse(self.pushgateway)
 
 
 def publish(store: Store, run_id: int, outputs: Outputs, console: bool = True) -> None:
@@ -51,6 +56,8 @@ def publish(store: Store, run_id: int, outputs: Outputs, console: bool = True) -
             files.write(path, getattr(reports, name)())
         except GpumatrixError as error:
             problems.append(error.message)
+    if outputs.pushgateway:
+        reports.push(outputs.pushgateway)
     if console:
         reports.print(make_console())
     if problems:
@@ -73,14 +80,34 @@ class _Reports:
     def _summary(self) -> Summary:
         return Summary.load(self._store, self._run.id)
 
+    @cached_property
+    def _history(self) -> history.Summary | None:
+        pruned = self._store.is_pruned(self._run.id)
+        return None if pruned else history.summarize(self._store, self._run.id)
+
     def print(self, console: Console) -> None:
-        terminal.print_summary(self._summary, console)
+        terminal.print_summary(self._summary, console, history.render.text(self._history))
 
     def json(self) -> Iterable[str]:
-        return json_report.render(self._store, self._run.id)
+        past = self._history.as_json() if self._history else None
+        return json_report.render(self._store, self._run.id, past)
 
     def junit(self) -> Iterable[str]:
         return junit.render(self._store, self._run.id)
 
     def markdown(self) -> Iterable[str]:
-        return [markdown.render(self._summary)]
+        return [markdown.render(self._summary, history.render.markdown(self._history))]
+
+    def html(self) -> Iterable[str]:
+        from gpumatrix.report.web import standalone
+
+        return [standalone.render(self._store, self._run, self._history)]
+
+    def push(self, url: str) -> None:
+        from gpumatrix.report.metrics.push import Pushgateway
+
+        try:
+            Pushgateway.parse(url).push(self._store, self._run)
+        except GpumatrixError as error:
+            again = f"`gpumatrix report {self._run.id} --pushgateway URL` tries again"
+            print(f"warning: {error.message}\nhint: the run is stored; {again}", file=sys.stderr)

@@ -68,6 +68,10 @@ class Cell:
     unfinished: int = 0  # planned, and without any result
     absent: bool = False  # the run has no result at all on this hardware
 
+    def add(self, tally: Tally) -> None:
+        self.counts[tally.outcome] += tally.results
+        self.failing[tally.outcome] += tally.results * tally.fails_run
+
     def lines(self) -> list[tuple[str, Tone]]:
         lines = [
             (f"{self.counts[o]:,} {o.replace('_', ' ')}", tone_of(o, bool(self.failing[o])))
@@ -101,9 +105,8 @@ class Grid:
         total = Cell()
         tallies = tallies_of(store, run.id)
         for tally in tallies:
-            for cell in (cells[tally.suite, tally.hardware], total):
-                cell.counts[tally.outcome] += tally.results
-                cell.failing[tally.outcome] += tally.results * tally.fails_run
+            cells[tally.suite, tally.hardware].add(tally)
+            total.add(tally)
         for key, planned in store.planned(run.id).items():
             cells[key].unfinished = max(0, planned - cells[key].counts.total())
             total.unfinished += cells[key].unfinished

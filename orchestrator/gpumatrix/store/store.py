@@ -154,10 +154,12 @@ class Store:
         c = tables.runs.c
         lock = update(tables.runs).where(c.id == run_id).values(changes=c.changes + 1)
         with self.writing() as connection:
-            simulated = connection.execute(lock.returning(c.simulated)).scalar()
-            if simulated is None:
+            run = connection.execute(lock.returning(c.simulated, c.pruned)).first()
+            if run is None:
                 raise self._no_run(run_id)
-            recording.record(connection, run_id, simulated, results)
+            if run.pruned:
+                raise StoreError(f"store {self.location}: run {run_id} was pruned, and is closed")
+            recording.record(connection, run_id, run.simulated, results)
 
     def results(
         self,

@@ -1,0 +1,97 @@
+"""``gpumatrix export``"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpumatrix.cli import options
+from gpumatrix.errors import UsageError
+
+
+class Format(StrEnum):
+    OPENMETRICS = "openmetrics"
+    CSV = "csv"
+
+
+class Table(StrEnum):
+    RESULTS = "results"
+    BENCHMARKS = "benchmarks"
+    RUNS = "runs"
+
+
+def export(
+    form: Annotated[
+        Format | None,
+        typer.Option(
+            "--format", help="Default: csv with --table or a .csv file, else openmetrics."
+        ),
+    ] = None,
+    table: Annotated[Table | None, typer.Option(help="A CSV's rows. Default: results.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one, such as nightly:partial.")
+    ] = None,
+    since: Annotated[
+        datetime | None, typer.Option(metavar="DATE", help="Only runs from this UTC date on.")
+    ] = None,
+    simulated: Annotated[bool, typer.Option("--simulated", help="Simulated runs too.")] = False,
+    dashboards: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Instead, copy the Prometheus and Grafana files here."),
+    ] = None,
+    store: options.StoreLocation = options.DEFAULT_STORE,
+) -> None:
+    """Write history as OpenMetrics, for a backfill of Prometheus, or as CSV."""
+    from gpumatrix.report import export as formats
+    from gpumatrix.report import files
+    from gpumatrix.report.metrics import local
+    from gpumatrix.store import Store
+    from gpumatrix.store.overview_queries import Track, oldest_first
+
+    if dashboards:
+        local.copy_dashboards(dashboards)
+        return
+    if table and form is Format.OPENMETRICS:
+        raise UsageError("--table chooses the rows of a CSV", "leave it out, or use --format csv")
+    as_csv = form is Format.CSV if form else bool(table or (output and output.suffix == ".csv"))
+    if output:
+        files.check_writable("--output", output)
+
+    def wanted(track: Track) -> bool:
+        if profile:
+            return track.label == profile or (simulated and track.label == f"{profile}:simulated")
+        return (simulated or not track.simulated) and (as_csv or not track.gate)
+
+    with Store.open(store, create=False) as opened:
+        start = since.replace(tzinfo=UTC).timestamp() if since else 0.0
+        runs = [run for run in oldest_first(opened, start) if wanted(Track.of(run))]
+        if not runs:
+            hint = "check --profile and --since; simulated runs need --simulated"
+            raise UsageError(f"store {opened.location}: no finished run to export", hint)
+        if as_csv:
+            pieces = formats.table(opened, runs, table or Table.RESULTS)
+        else:
+            pieces = formats.openmetrics(opened, runs)
+        if output:
+            files.write(output, pieces)
+        else:
+            _print(pieces)
+
+
+def _print(pieces: Iterable[str]) -> None:
+    try:
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,1 @@
+"""Prometheus: what is exported, for a scrape, a push or a backfill."""

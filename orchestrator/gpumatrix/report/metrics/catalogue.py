@@ -1,0 +1,104 @@
+"""The metrics, and the caps on their number. All are gauges, named ``gpumatrix_NAME``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prometheus_client.metrics_core import Metric
+
+from gpumatrix.store.rows import digest, safe
+
+MOST_PROFILES = 20
+MOST_BENCHMARKS = 2_000  # for each profile, counting each hardware and measurement
+MOST_SERIES = 30_000
+LONGEST_LABEL = 250
+
+_CELL = "profile suite hardware"
+_BENCHMARK = "profile suite hardware benchmark measurement"
+
+#: Each metric's labels and help.
+METRICS = {
+    "tests": (f"{_CELL} outcome", "Results of the last run."),
+    "failing_tests": (_CELL, "Results that failed the last run."),
+    "new_failures": (_CELL, "Failures that the run before did not have."),
+    "test_time_seconds": (_CELL, "Sum of the tests' durations."),
+    "tests_skipped_everywhere": ("profile suite", "Tests that were skipped on every hardware."),
+    "stale_rules": ("profile", "Rules under which a test passed that should not."),
+    "stale_rule_tests": ("profile rule hardware", "Tests that passed against a rule."),
+    "run_verdict": ("profile verdict", "1 for the last run's verdict, 0 for the others."),
+    "run_duration_seconds": ("profile", "Wall time of the last run."),
+    "last_run_timestamp_seconds": ("profile", "When the last run ended."),
+    "last_success_timestamp_seconds": ("profile", "When the last run that passed ended."),
+    "device_time_seconds": ("profile use", "Device time of the last run, by use."),
+    "device_busy_ratio": ("profile", "Share of the held device time that went to tests."),
+    "devices": ("profile hardware", "Devices of the last run."),
+    "hardware_missing": ("profile hardware", "1 if planned hardware was absent or ran nothing."),
+    "device_quarantined": ("profile hardware device", "1 for each bad card of the last run."),
+    "open_regressions": ("profile hardware", "Benchmarks that are slower than their baseline."),
+    "benchmark_time_seconds": (_BENCHMARK, "Median time of one call."),
+    "benchmark_tflops": (_BENCHMARK, "TFLOP/s."),
+    "benchmark_bytes_per_second": (_BENCHMARK, "Memory traffic."),
+    "benchmark_roofline_ratio": (_BENCHMARK, "Share of the hardware's roofline."),
+    "benchmark_baseline_ratio": (_BENCHMARK, "Time over the baseline's; above 1 is slower."),
+    "benchmark_regression": (_BENCHMARK, "1 while a regression is open."),
+    "runs_in_progress": ("kind", "Runs and gates whose driver is alive."),
+    "progress_tests": ("profile hardware state", "Planned, done and failing in running runs."),
+    "recent_gates": ("verdict", "The last 100 gates."),
+    "recent_gate_findings": ("kind", "Findings of the last 100 gates."),
+    "recent_gate_duration_seconds": ("statistic", "Median and longest of the last 100 gates."),
+    "dropped_series": ("", "Series that a cap left out."),
+}
+
+
+class Sample(NamedTuple):
+    name: str
+    labels: tuple[str, ...]
+    value: float
+
+
+def sample(name: str, value: float, *labels: str) -> Sample:
+    return Sample(name, tuple(map(label_value, labels)), value)
+
+
+def label_value(text: str) -> str:
+    """Bounded and valid UTF-8; different texts stay different."""
+    if len(text) <= LONGEST_LABEL and text.isprintable():
+        return str(text)
+    return f"{safe(text)[: LONGEST_LABEL - 17]}~{digest(text) % 2**64:016x}"
+
+
+def capped(samples: Iterable[Sample]) -> list[Sample]:
+    """Within ``MOST_SERIES``; single benchmarks go first, so alerts keep what they need."""
+    samples = list(samples)
+    dropped = sum(s.value for s in samples if s.name == "dropped_series")
+    kept = [s for s in samples if s.name != "dropped_series"]
+    kept.sort(key=lambda s: s.name.startswith("benchmark_"))
+    dropped += len(kept[MOST_SERIES - 1 :])
+    return [*kept[: MOST_SERIES - 1], sample("dropped_series", dropped)]
+
+
+def family(name: str) -> Metric:
+    return Metric(f"gpumatrix_{name}", METRICS[name][1], "gauge")
+
+
+def labels_of(name: str, values: Iterable[str]) -> dict[str, str]:
+    return dict(zip(METRICS[name][0].split(), values, strict=True))
+
+
+@dataclass(frozen=True)
+class Families:
+    """Metrics in the form that prometheus_client writes and pushes."""
+
+    metrics: list[Metric]
+
+    @classmethod
+    def of(cls, samples: Iterable[Sample]) -> Families:
+        metrics = {name: family(name) for name in METRICS}
+        for name, labels, value in samples:
+            metrics[name].add_sample(metrics[name].name, labels_of(name, labels), value)
+        return cls([metric for metric in metrics.values() if metric.samples])
+
+    def collect(self) -> list[Metric]:
+        return self.metrics

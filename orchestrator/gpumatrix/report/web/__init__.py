@@ -1,0 +1,1 @@
+"""Web pages, served from the store or written as one file."""

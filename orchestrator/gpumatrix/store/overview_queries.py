@@ -1,0 +1,146 @@
+"""Questions across runs, for metrics and pages. None reads the results of more than a few."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, and_, func, not_, or_, select
+
+from gpumatrix.records import Outcome, Run, RunKind, Verdict
+from gpumatrix.store import Store, rows
+from gpumatrix.store.run_queries import Tally
+from gpumatrix.store.tables import findings, runs, tallies
+
+DEFAULT_PROFILE = "default"
+
+
+class Track(NamedTuple):
+    """Runs whose figures follow one another, and which no other run's figures overwrite."""
+
+    profile: str
+    partial: bool = False
+    simulated: bool = False
+    gate: bool = False
+
+    @classmethod
+    def of(cls, run: Run) -> Track:
+        gate = run.kind is not RunKind.RUN
+        partial = (run.partial or run.interrupted) and not gate
+        return cls(run.profile or DEFAULT_PROFILE, partial, run.simulated, gate)
+
+    @classmethod
+    def parse(cls, label: str) -> Track:
+        profile, *marks = label.split(":")
+        return cls(profile, "partial" in marks, "simulated" in marks, "gate" in marks)
+
+    @property
+    def label(self) -> str:
+        """Such as "nightly" or "default:partial". No profile's name holds a colon."""
+        marks = [mark for mark in ("gate", "partial", "simulated") if getattr(self, mark)]
+        return ":".join([self.profile, *marks])
+
+    def condition(self) -> ColumnElement[bool]:
+        c = runs.c
+        same = [c.kind == str(RunKind.GATE if self.gate else RunKind.RUN)]
+        same.append(c.simulated == self.simulated)
+        same.append(func.coalesce(c.profile, DEFAULT_PROFILE) == rows.safe(self.profile))
+        narrowed = or_(c.partial, c.interrupted)
+        return (
+            and_(*same) if self.gate else and_(*same, narrowed if self.partial else not_(narrowed))
+        )
+
+
+def tracks(store: Store) -> list[Track]:
+    """Those of plain runs: whole and real ones first, and then the latest first."""
+    c = runs.c
+    keys = (c.profile, c.partial, c.interrupted, c.simulated)
+    query = select(*keys).where(c.kind == str(RunKind.RUN)).group_by(*keys)
+    with store.reading() as connection:
+        found = connection.execute(query.order_by(func.max(c.id).desc())).all()
+    unique = dict.fromkeys(Track(p or DEFAULT_PROFILE, a or b, s) for p, a, b, s in found)
+    return sorted(unique, key=lambda track: (track.simulated, track.partial))
+
+
+def latest(
+    store: Store,
+    track: Track,
+    limit: int = 1,
+    *,
+    finished: bool = False,
+    verdict: Verdict | None = None,
+    until: int | None = None,
+) -> list[Run]:
+    """Newest first."""
+    c = runs.c
+    # Sorting ids alone keeps the wide columns of all other runs unread.
+    ids = select(c.id).where(track.condition()).order_by(c.id.desc()).limit(limit)
+    if finished:
+        ids = ids.where(c.verdict.is_not(None))
+    if verdict:
+        ids = ids.where(c.verdict == str(verdict))
+    if until is not None:
+        ids = ids.where(c.id <= until)
+    with store.reading() as connection:
+        wanted = list(connection.scalars(ids))
+        found = connection.execute(select(runs).where(c.id.in_(wanted)).order_by(c.id.desc()))
+        return [rows.to_run(row) for row in found]
+
+
+def oldest_first(store: Store, since: float = 0.0) -> Iterator[Run]:
+    """Every run and gate that has a verdict."""
+    c = runs.c
+    query = select(runs).where(c.kind != str(RunKind.PROBE), c.verdict.is_not(None))
+    query = query.where(c.started >= since).order_by(c.id).execution_options(yield_per=50)
+    with store.reading() as connection:
+        yield from map(rows.to_run, connection.execute(query))
+
+
+def running(store: Store, alive_since: float) -> list[Run]:
+    c = runs.c
+    alive = or_(c.heartbeat >= alive_since, c.started >= alive_since)
+    query = select(runs).where(c.finished.is_(None), c.verdict.is_(None), alive)
+    with store.reading() as connection:
+        return [rows.to_run(row) for row in connection.execute(query)]
+
+
+def changes(store: Store, run_id: int) -> tuple[int, bool]:
+    """A value that differs once a run's results do."""
+    query = select(runs.c.changes, runs.c.pruned).where(runs.c.id == run_id)
+    with store.reading() as connection:
+        number, pruned = connection.execute(query).one()
+    return number, pruned
+
+
+def tallies_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, list[Tally]]:
+    found = defaultdict(list)
+    with store.reading() as connection:
+        for row in connection.execute(select(tallies).where(tallies.c.run_id.in_(run_ids))):
+            found[row[0]].append(Tally(row[1], row[2], Outcome(row[3]), *row[4:]))
+    return found
+
+
+def findings_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, Counter[str]]:
+    f = findings.c
+    query = select(f.run_id, f.kind, func.count()).where(f.run_id.in_(run_ids))
+    found: dict[int, Counter[str]] = defaultdict(Counter)
+    with store.reading() as connection:
+        for run_id, kind, number in connection.execute(query.group_by(f.run_id, f.kind)):
+            found[run_id][kind] = number
+    return found
+
+
+def last_fired(store: Store, rules: Sequence[str], run: Run) -> dict[str, tuple[int, float]]:
+    """The id and start of the last run, up to this one, in which each rule was needed."""
+    t, r = tallies.c, runs.c
+    query = (
+        select(r.id, r.started)
+        .join_from(tallies, runs, r.id == t.run_id)
+        .where(t.run_id <= run.id, t.outcome != str(Outcome.XPASSED), r.simulated == run.simulated)
+        .order_by(t.run_id.desc())
+        .limit(1)
+    )
+    with store.reading() as connection:
+        found = {r: connection.execute(query.where(t.rule == rows.safe(r))).first() for r in rules}
+    return {rule: (row.id, row.started) for rule, row in found.items() if row}

@@ -1,0 +1,166 @@
+"""What the web pages ask: a page of a run's tests, one test's past, and a run's timeline."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Integer, case, cast, func, or_, select
+
+from gpumatrix.records import BAD_OUTCOMES, Measurement, Outcome, Result, RunKind
+from gpumatrix.store import Store, rows
+from gpumatrix.store.rows import chunks, safe
+from gpumatrix.store.run_queries import CAUSE
+from gpumatrix.store.tables import attempts, measurements, results, runs, tests
+
+_BAD = [str(outcome) for outcome in BAD_OUTCOMES]
+_DOUBTFUL = [str(outcome) for outcome in (Outcome.XPASSED, Outcome.NOT_RUN, Outcome.FLAKY)]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Empty is any."""
+
+    q: str = ""  # words, each in the test's id or its message
+    suite: str = ""
+    hardware: str = ""
+    outcome: str = ""  # or "failing"
+    rule: str = ""
+    cause: str = ""
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        r, t = results.c, tests.c
+        equal = [(t.suite, self.suite), (r.hardware, self.hardware), (r.rule, self.rule)]
+        found = [column == safe(value) for column, value in equal if value]
+        if self.cause:
+            found += [r.outcome.in_(_BAD), safe(self.cause) == CAUSE]
+        if self.outcome:
+            found.append(
+                r.fails_run if self.outcome == "failing" else r.outcome == safe(self.outcome)
+            )
+        for word in self.q.split()[:8]:
+            places = (c.icontains(safe(word), autoescape=True) for c in (t.name, r.message))
+            found.append(or_(*places))
+        return found
+
+
+class Row(NamedTuple):
+    suite: str
+    test: str
+    results: dict[str, Result]  # by hardware, without attempts
+
+
+def tests_of(
+    store: Store, run_id: int, wanted: Filter, offset: int, limit: int
+) -> tuple[list[Row], int]:
+    """A page of the tests that have a matching result, failures first; and how many there are."""
+    r, t = results.c, tests.c
+    rank = case((r.fails_run, 0), (r.outcome.in_(_DOUBTFUL), 1), (r.rule.is_not(None), 2), else_=3)
+    query = select(r.test_id, func.count().over()).where(r.run_id == run_id, *wanted.conditions())
+    if wanted.suite or wanted.q:
+        query = query.join_from(results, tests, t.id == r.test_id)
+    query = query.group_by(r.test_id).order_by(func.min(rank), r.test_id)
+    found: dict[int, dict[str, Result]] = defaultdict(dict)
+    with store.reading() as connection:
+        page = connection.execute(query.offset(offset).limit(limit)).all()
+        whole = select(results, t.suite, t.name, t.exact).join(tests, t.id == r.test_id)
+        for chunk in chunks(test_id for test_id, _ in page):
+            for row in connection.execute(whole.where(r.run_id == run_id, r.test_id.in_(chunk))):
+                found[row.test_id][row.hardware] = rows.to_result(row)
+    firsts = [(next(iter(found[test_id].values())), found[test_id]) for test_id, _ in page]
+    return [Row(one.suite, one.test, each) for one, each in firsts], page[0][1] if page else 0
+
+
+def test_id(store: Store, suite: str, test: str) -> int | None:
+    query = select(tests.c.id).where(tests.c.digest == rows.digest(suite, test))
+    with store.reading() as connection:
+        found: int | None = connection.scalar(query)
+    return found
+
+
+def past_results(store: Store, test: int, run_ids: Sequence[int]) -> dict[int, dict[str, Result]]:
+    """One test's results by run and hardware."""
+    r, t = results.c, tests.c
+    query = select(results, t.suite, t.name, t.exact).join(tests, t.id == r.test_id)
+    found: dict[int, dict[str, Result]] = defaultdict(dict)
+    with store.reading() as connection:
+        for row in connection.execute(query.where(r.run_id.in_(run_ids), r.test_id == test)):
+            found[row.run_id][row.hardware] = rows.to_result(row)
+    return found
+
+
+class Timing(NamedTuple):
+    run_id: int
+    started: float
+    commit: str | None
+    partial: bool
+    measurement: Measurement
+
+
+def timings(
+    store: Store, test: int, name: str, simulated: bool, limit: int
+) -> dict[str, list[Timing]]:
+    """A benchmark's latest points on each hardware, oldest first. Gates' are left out."""
+    m, r = measurements.c, runs.c
+    query = (
+        select(measurements, r.started, r.commit, or_(r.partial, r.interrupted).label("narrow"))
+        .join(runs, r.id == m.run_id)
+        .where(m.test_id == test, m.name == safe(name), m.deciding)
+        .where(r.kind == str(RunKind.RUN), r.simulated == simulated)
+        .order_by(m.run_id.desc())
+        .limit(limit)
+    )
+    found = {}
+    with store.reading() as connection:
+        kinds = select(m.hardware).where(m.test_id == test).distinct().order_by(m.hardware)
+        for hardware in connection.scalars(kinds).all():
+            latest = connection.execute(query.where(m.hardware == hardware)).all()
+            found[hardware] = [
+                Timing(p.run_id, p.started, p.commit, p.narrow, rows.to_measurement(p))
+                for p in reversed(latest)
+            ]
+    return {hardware: points for hardware, points in found.items() if points}
+
+
+def measurement_names(store: Store, run_id: int, test: int) -> list[str]:
+    m = measurements.c
+    query = select(m.name).where(m.run_id == run_id, m.test_id == test, m.deciding)
+    with store.reading() as connection:
+        return list(dict.fromkeys(connection.scalars(query.order_by(m.position))))
+
+
+class Span(NamedTuple):
+    """Attempts on one device that began at about the same time."""
+
+    device: str
+    start: float
+    end: float
+    seconds: float
+    attempts: int
+    bad: int
+    retries: int
+    suite: str
+    test: str  # one of them, and a bad one if there is one
+
+
+def spans(store: Store, run_id: int, origin: float, grain: float | None) -> list[Span]:
+    """Each attempt, or the sums for every ``grain`` seconds."""
+    a, t = attempts.c, tests.c
+    end: Any = a.started + a.duration
+    bad = case((a.outcome.in_(_BAD), 1), else_=0)
+    figures = [func.min(a.started), func.max(end), func.sum(a.duration), func.count()]
+    figures += [func.sum(bad), func.sum(case((a.number > 0, 1), else_=0))]
+    example = func.coalesce(func.min(case((a.outcome.in_(_BAD), a.test_id))), func.min(a.test_id))
+    keys = [cast((a.started - origin) / grain, Integer)] if grain else [a.test_id, a.number]
+    grouped = (
+        select(a.device, *(f.label(f"f{i}") for i, f in enumerate(figures)), example.label("one"))
+        .where(a.run_id == run_id, a.device.is_not(None), a.started > 0)
+        .group_by(a.device, *keys)
+        .subquery()
+    )
+    query = select(grouped, t.suite, t.name, t.exact).join(tests, t.id == grouped.c.one)
+    with store.reading() as connection:
+        found = connection.execute(query.order_by(grouped.c.f0))
+        return [Span._make((*r[:7], r.suite, rows.test_name(r.name, r.exact))) for r in found]
