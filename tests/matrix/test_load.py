@@ -96,10 +96,11 @@ def test_a_rule_as_json_is_a_rule_again():
         codecs.BOM_UTF8 + FULL.encode(),
         FULL.replace("\n", "\r\n").encode(),
         FULL.replace("\n", "\r").encode(),
+        FULL.replace(" ", "\xa0").encode(),
         FULL.replace("\n", "\r\n").encode("utf-16"),
         FULL.replace("\n", " \t\n").rstrip().encode(),
     ],
-    ids=["messy", "bom", "crlf", "cr", "utf-16", "trailing-blanks"],
+    ids=["messy", "bom", "crlf", "cr", "nbsp", "utf-16", "trailing-blanks"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
     assert parse_matrix(content) == parse_matrix(FULL)
@@ -154,7 +155,8 @@ def test_text_stays_as_written():
         ("expect: fail", "expect: skip", 27, "no error to match", "remove 'error'"),
         ('["*[none]"]', "*none", 23, "as an alias", "in quotes"),
         ("    link:", "\tlink:", 31, "not valid YAML", "not tabs"),
-        ("    link:", "  \xa0 link:", 31, "U+00A0", "ordinary spaces"),
+        ("grid did not shrink", "#3 grid", 27, "error: has no value", "starts with '#'"),
+        ("version: 1", "```yaml\nversion: 1", 1, "not valid YAML", "Markdown fence"),
         ("[L4, H100]", "[L4, H1000]", 13, "profile 'nightly': unknown hardware 'H1000'", "'H100'"),
         ("[correctness, b", "[corectness, b", 14, "unknown suite 'corectness'", "'correctness'"),
         ("  A100:", "  h100:", 4, "the same hardware as 'H100'", "keep one"),

@@ -115,8 +115,8 @@ def init(
     if exists and not schema:
         raise UsageError(f"{path} exists already", "edit it, or remove it to start anew")
     if not exists:
-        names = dict.fromkeys(Matrix().identify(card).name for card in discover() or [None])
-        _write(path, starter.starter(path.parent, list(names), schema=schema))
+        names = dict.fromkeys(Matrix().identify(card).name for card in discover())
+        _write(path, starter.starter(path.parent, list(names) or ["cpu"], schema=schema))
     if schema:
         _write(path.with_name(starter.SCHEMA_FILE), starter.schema_text())
     if exists:

@@ -107,6 +107,9 @@ class _Builder:
         if entry.expect == Expect.SKIP and entry.error:
             cause = "a skipped test has no error to match"
             self._refuse((*place, "error"), cause, "remove 'error', or use 'expect: fail'")
+        if self._tree.at((*place, "error")).blank:  # the rule would excuse any failure
+            hint = "give one, or remove it; quote a value that starts with '#'"
+            self._refuse((*place, "error"), "error: has no value", hint)
         resolved = {"when": self._when(place, entry.when), "expect": Expect(entry.expect)}
         return Rule(**{**entry.given(), **resolved}, line=self._tree.at(place).line)
 

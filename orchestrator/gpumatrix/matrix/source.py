@@ -9,7 +9,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
@@ -27,7 +27,8 @@ _ENCODINGS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-_ODD_INDENT = re.compile("^[ -]*[\xa0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+# Text pasted from a web page or a chat has these where its author typed a space.
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
 
 
 class Problem(ValueError):
@@ -50,6 +51,7 @@ class Node:
     line: int  # in a mapping, the key's
     weight: int = 16
     depth: int = 0
+    blank: bool = False  # nothing was written, not even "null"
 
     def plain(self) -> Any:
         if isinstance(self.value, list):
@@ -87,13 +89,11 @@ def _decode(content: bytes) -> str:
         cause = f"byte 0x{error.object[error.start]:02x} is not {encoding.removesuffix('-sig')}"
         raise Problem(cause, "save the file as UTF-8", line) from None
     text = re.sub(r"\r+\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a")
-    for pattern, what, hint in (
-        (_UNPRINTABLE, "the control character", "remove it, and save the file as UTF-8"),
-        (_ODD_INDENT, "indented with the special space", "indent with ordinary spaces"),
-    ):
-        if found := pattern.search(text):
-            line = text.count("\n", 0, found.end() - 1) + 1
-            raise Problem(f"{what} U+{ord(found.group()[-1]):04X}", hint, line)
+    if found := _UNPRINTABLE.search(text):
+        cause = f"the control character U+{ord(found.group()):04X}"
+        line = text.count("\n", 0, found.start()) + 1
+        raise Problem(cause, "remove it, and save the file as UTF-8", line)
+    text = _ODD_SPACE.sub(" ", text)
     # Editors leave tabs on blank lines and before comments, where YAML has no use for them.
     return re.sub(r"(?m)^[ \t]+(?=#|$)", lambda blank: blank.group().replace("\t", " "), text)
 
@@ -126,7 +126,7 @@ class _Composer:
             raise Problem(cause, "put a value that starts with '!' in quotes", line)
         self._spend(16 + len(getattr(event, "value", "")), depth, line)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(_scalar(event), line)
+            node = Node(_scalar(event), line, blank=not event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             members = list(self._members(depth))
             node = Node(members, line, depth=1 + max((m.depth for m in members), default=0))
@@ -185,7 +185,7 @@ def _mapping(members: Iterator[Node]) -> dict[str, Node]:
             cause = f"duplicate key '{name}', first given on line {pairs[name].line}"
             hint = "keep one, or give a list of values; a new rule starts with '- '"
             raise Problem(cause, hint, key.line)
-        pairs[name] = Node(value.value, key.line, value.weight, value.depth)
+        pairs[name] = replace(value, line=key.line)
     if merge := pairs.pop("<<", None):
         for source in merge.value if isinstance(merge.value, list) else [merge]:
             if not isinstance(source.value, dict):
@@ -196,6 +196,7 @@ def _mapping(members: Iterator[Node]) -> dict[str, Node]:
 
 _SYNTAX_HINTS = (
     (r"^(<{7}|={7}|>{7})", "resolve the merge conflict"),
+    (r"^```", "remove the Markdown fence"),
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"[:\[,-]\s+[>|][=\d]", 'put a version range in quotes: ">=2.7"'),
     (r"(: |- |\[|, )\s*[*@`%&]", "put a value that starts with one of * @ ` % & in quotes"),

@@ -167,7 +167,9 @@ def _day(value: object) -> date:
         except ValueError as error:
             raise Problem(f"{shown(written)} is not a date: {error}", hint) from None
     if re.fullmatch(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}", written):
-        raise Problem(f"{shown(written)} is ambiguous: day or month first?", hint)
+        raise Problem(
+            f"{shown(written)} is ambiguous: such dates are written day first and month first", hint
+        )
     raise Problem(f"{shown(written)} is not a date", hint)
 
 
