@@ -1,10 +1,24 @@
 """Stored runs that several reports are tested on."""
 
+import math
+import random
 from dataclasses import replace
 
-from gpumatrix.records import Device, Incident, IncidentKind, Measurement, Verdict
+from gpumatrix import history
+from gpumatrix.matrix.hardware import CATALOGUE
+from gpumatrix.records import (
+    Comparison,
+    Device,
+    Finding,
+    FindingKind,
+    Incident,
+    IncidentKind,
+    Measurement,
+    RunKind,
+    Verdict,
+)
 from gpumatrix.text import printable
-from tests.store.samples import NASTY, add_run, result
+from tests.store.samples import NASTY, T0, add_run, result
 
 RULES = (
     {"id": "old-bug", "tests": ["t/test_mm.py::test_old*"], "when": {"family": ["hopper"]},
@@ -12,6 +26,7 @@ RULES = (
     {"id": "carveout", "tests": ["t/test_sm.py::*"], "when": {"family": ["blackwell"]},
      "expect": "fail", "strict": True, "reason": "Blackwell ignores it.", "link": "javascript:x()"},
 )  # fmt: skip
+SPEED = "b/test_b.py::test_speed[4096]"
 MISALIGNED = "RuntimeError: misaligned address"
 
 
@@ -38,7 +53,7 @@ def eventful(store, **more):
         result(
             "c/test_c.py::test_c", suite="compile", properties={"label": "compile-only for sm_100"}
         ),
-        result("b/test_b.py::test_speed[4096]", suite="speed", measurements=[timed]),
+        result(SPEED, suite="speed", measurements=[timed]),
     ]
     incidents = [
         Incident(IncidentKind.MISSING_HARDWARE, "the pool has no L4", Verdict.INCOMPLETE, "L4"),
@@ -81,3 +96,43 @@ def hostile(store, text=NASTY, **more):
     )
     rule = {"id": text, "tests": [text], "expect": "fail", "reason": text, "link": text}
     return add_run(store, results, [incident], profile=text, branch=text, rules=(rule,), **more)
+
+
+def nightlies(store, number=14, **more):
+    """Steady nights, then six in which one benchmark is 10% slower on H100."""
+    rng = random.Random(1)
+    for night in range(number):
+        results = [result("t/test_mm.py::test_mm[000 x]", hardware=h) for h in ("H100", "B200")]
+        for hardware, seconds in (
+            ("H100", 1.1e-4 if night >= number - 6 else 1e-4),
+            ("B200", 5e-5),
+        ):
+            timed = Measurement(seconds * rng.gauss(1, 0.002), "ours", (), 1.3e11, 5e7, "fp8")
+            timed = replace(timed, roofline=CATALOGUE[hardware].roofline(timed))
+            results.append(result(SPEED, "passed", hardware, "speed", measurements=[timed]))
+        when = {"started": T0 - (number - night) * 86400, "commit": f"{night:02}" * 20}
+        run = add_run(store, results, **{"profile": "nightly"} | when | more)
+    history.update(store, run.id)
+    return run
+
+
+def gate(store):
+    """A gate that found one new failure and one slower benchmark."""
+    results = [result("t/test_mm.py::test_new", "failed"), result(SPEED, suite="speed")]
+    run = add_run(store, results, kind=RunKind.GATE, profile="nightly", base_commit="ba5e" * 10)
+    where = SPEED, "H100", "speed"
+    store.add_findings(
+        run.id,
+        [
+            Finding(FindingKind.SLOWER, *where, "5% slower"),
+            Finding(FindingKind.NEW_FAILURE, results[0].test, "H100", "unit", "1 != 2"),
+        ],
+    )
+    store.add_comparisons(
+        run.id,
+        [
+            Comparison(*where, "ours", "slower", 1.05, 1.04, 1.06, 1e-4, 1.05e-4, 6),
+            Comparison(*where, "torch", "inconclusive", 1.0, 0.0, math.inf, 1e-4, 1e-4, 1),
+        ],
+    )
+    return run

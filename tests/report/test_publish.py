@@ -5,16 +5,17 @@ import shlex
 import subprocess
 import time
 import tracemalloc
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
-from gpumatrix.cli import main
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.records import Run, Verdict
 from gpumatrix.report import markdown, wording
 from gpumatrix.report.publish import Outputs, publish
+from tests.report.helpers import cli
 from tests.report.scenes import MISALIGNED, eventful, hostile
 from tests.store.samples import NASTY, add_run, result
 
@@ -205,12 +206,8 @@ def test_one_failed_file_costs_no_other_report(store, tmp_path, capsys):
     assert "PASS" in capsys.readouterr().out
 
 
-def test_the_command_shows_the_latest_run_or_a_chosen_one(store, capsys):
-    def report(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(["report", "--store", store.location, *arguments])
-        return stopped.value.code, "".join(capsys.readouterr())
-
+def test_the_command_shows_the_latest_run_or_a_chosen_one(store):
+    report = partial(cli, "report", "--store", store.location)
     assert report() == (2, f"store {store.location}: no run yet\n")
     add_run(store, [result()], profile="nightly", verdict=Verdict.INCOMPLETE)
     add_run(store, [result(outcome="failed")])

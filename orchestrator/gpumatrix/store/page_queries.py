@@ -58,10 +58,13 @@ def tests_of(
     """A page of the tests that have a matching result, failures first; and how many there are."""
     r, t = results.c, tests.c
     rank = case((r.fails_run, 0), (r.outcome.in_(_DOUBTFUL), 1), (r.rule.is_not(None), 2), else_=3)
-    query = select(r.test_id, func.count().over()).where(r.run_id == run_id, *wanted.conditions())
-    if wanted.suite or wanted.q:
-        query = query.join_from(results, tests, t.id == r.test_id)
-    query = query.group_by(r.test_id).order_by(func.min(rank), r.test_id)
+    query = (
+        select(r.test_id, func.count().over())
+        .join_from(results, tests, t.id == r.test_id)
+        .where(r.run_id == run_id, *wanted.conditions())
+        .group_by(r.test_id)
+        .order_by(func.min(rank), func.min(t.suite), func.min(t.name))
+    )
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
         page = connection.execute(query.offset(offset).limit(limit)).all()
@@ -149,10 +152,13 @@ def spans(store: Store, run_id: int, origin: float, grain: float | None) -> list
     """Each attempt, or the sums for every ``grain`` seconds."""
     a, t = attempts.c, tests.c
     end: Any = a.started + a.duration
-    bad = case((a.outcome.in_(_BAD), 1), else_=0)
+    r = results.c
+    same = (r.run_id == a.run_id, r.test_id == a.test_id, r.hardware == a.hardware)
+    expected = select(r.outcome).where(*same).scalar_subquery() == str(Outcome.XFAILED)
+    bad = case((a.outcome.not_in(_BAD), 0), (expected, 0), else_=1)
     figures = [func.min(a.started), func.max(end), func.sum(a.duration), func.count()]
     figures += [func.sum(bad), func.sum(case((a.number > 0, 1), else_=0))]
-    example = func.coalesce(func.min(case((a.outcome.in_(_BAD), a.test_id))), func.min(a.test_id))
+    example = func.coalesce(func.min(case((bad == 1, a.test_id))), func.min(a.test_id))
     keys = [cast((a.started - origin) / grain, Integer)] if grain else [a.test_id, a.number]
     grouped = (
         select(a.device, *(f.label(f"f{i}") for i, f in enumerate(figures)), example.label("one"))

@@ -2,7 +2,7 @@
 "use strict";
 
 const FONT = "11px system-ui, sans-serif";
-const SHAPES = ["●", "■", "▲", "◆", "▼", "✚"];
+const SHAPES = ["●", "□", "▲", "◇", "▼", "✚"];
 const DASHES = [[], [8, 4], [2, 3], [10, 3, 2, 3], [4, 4], [1, 6]];
 const DASH_KEYS = ["───", "– – –", "·····", "–·–·", "- - -", "·  ·  ·"];
 
@@ -143,7 +143,7 @@ function roofline(element, chart) {
     values: (_, ticks) => ticks.map(figure),
   });
   const drawDots = (plot) => paint(plot, (pen, pixel) => {
-    pen.font = `${13 * pixel}px system-ui, sans-serif`;
+    pen.font = `${14 * pixel}px system-ui, sans-serif`;
     pen.textAlign = "center";
     pen.globalAlpha = 0.85;
     for (const dot of dots.toReversed()) {

@@ -1,0 +1,295 @@
+"""Writes grafana/dashboards/*.json: python dashboards/generate.py"""
+
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as styles
+from grafana_foundation_sdk.models import dashboard as models
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+FOLDER = Path(__file__).with_name("grafana") / "dashboards"
+SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
+PROFILE = 'profile="$profile"'
+HARDWARE = f'{PROFILE}, hardware=~"$hardware"'
+# A pattern, and not a list of ids: test ids are full of brackets.
+BENCHMARK = f'{HARDWARE}, benchmark=~".*(${{benchmark:raw}}).*"'
+BENCHMARK_LABELS = "suite, hardware, benchmark, measurement"
+
+
+def latest(metric, by="", selector=PROFILE):
+    """`max` counts a figure once, whether it was scraped, pushed or both."""
+    return f"max by ({by}) (gpumatrix_{metric}{{{selector}}})"
+
+
+def past(metric, by="", selector=PROFILE):
+    """A backfilled run is one sample, which a step of the graph would mostly miss."""
+    return f"max by ({by}) (last_over_time(gpumatrix_{metric}{{{selector}}}[$__rate_interval]))"
+
+
+def total(metric, by, selector=HARDWARE):
+    return f"sum({latest(metric, by, selector)})"
+
+
+def link(page, title="Open in gpumatrix", **query):
+    pairs = {"profile": "${profile:percentencode}", **query}
+    url = "${pages:raw}/" + page + "?" + "&".join(f"{key}={value}" for key, value in pairs.items())
+    return dashboard.DashboardLink(title).url(url).target_blank(True)
+
+
+def column(name):
+    return f"${{__data.fields.{name}:percentencode}}"
+
+
+def label(name):
+    return f"${{__field.labels.{name}:percentencode}}"
+
+
+def steps(colour, red_from=None):
+    limits = [models.Threshold(color=colour)]
+    if red_from is not None:
+        limits.append(models.Threshold(value=red_from, color="red"))
+    return dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps(limits)
+
+
+def panel(kind, title, query, to, unit, span, height):
+    built = kind.Panel().title(title).datasource(SOURCE).with_target(query.ref_id("A"))
+    return built.unit(unit).span(span).height(height).data_links([to])
+
+
+def number(title, expr, to, unit="none", red_from=None, legend=None, span=4):
+    query = prometheus.Dataquery().expr(expr).instant().legend_format(legend or title)
+    built = panel(stat, title, query, to, unit, span, 4).graph_mode(styles.BigValueGraphMode.NONE)
+    built.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    if legend:
+        built.text_mode(styles.BigValueTextMode.VALUE_AND_NAME)
+    return built.thresholds(steps("text" if red_from is None else "green", red_from))
+
+
+def graph(title, expr, legend, to, unit="none", span=12):
+    query = prometheus.Dataquery().expr(expr).range().legend_format(legend)
+    key = common.VizLegendOptions().show_legend(True).placement(styles.LegendPlacement.BOTTOM)
+    built = panel(timeseries, title, query, to, unit, span, 9).legend(key).span_nulls(True)
+    return built.line_interpolation(styles.LineInterpolation.STEP_AFTER)
+
+
+def rows(title, expr, to, value, unit="none", red_from=None, span=12):
+    query = prometheus.Dataquery().expr(expr).instant().format(PromQueryFormat.TABLE)
+    tidy = {"excludeByName": {"Time": True}, "renameByName": {"Value": value}}
+    built = panel(table, title, query, to, "none", span, 9).filterable(True)
+    built.with_transformation(models.DataTransformerConfig(id_val="organize", options=tidy))
+    built.sort_by([common.TableSortByFieldState().display_name(value).desc(True)])
+    look = [models.DynamicConfigValue("unit", unit)]
+    if red_from is not None:
+        look.append(models.DynamicConfigValue("custom.cellOptions", {"type": "color-background"}))
+        built.thresholds(steps("green", red_from))
+    return built.override_by_name(value, look)
+
+
+def grid():
+    """Suites by hardware, as on the matrix page."""
+    expr = latest("failing_tests", "suite, hardware", HARDWARE)
+    query = prometheus.Dataquery().expr(expr).instant().format(PromQueryFormat.TABLE)
+    suite = "${__data.fields[0]:percentencode}"
+    to = link("", "Show the tests", suite=suite, hardware="${__field.name:percentencode}")
+    pivot = {"columnField": "hardware", "rowField": "suite", "valueField": "Value"}
+    built = panel(table, "Failing tests", query, to, "none", 24, 7).thresholds(steps("green", 1))
+    built.with_transformation(models.DataTransformerConfig("groupingToMatrix", options=pivot))
+    built.cell_options(styles.TableColoredBackgroundCellOptions())
+    plain = models.DynamicConfigValue("custom.cellOptions", {"type": "auto"})
+    return built.override_by_name(
+        "suite\\hardware", [plain, models.DynamicConfigValue("links", [])]
+    )
+
+
+def board(uid, title, panels, *variables):
+    def values(name, selector):
+        variable = dashboard.QueryVariable(name).datasource(SOURCE)
+        variable.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        variable.sort(models.VariableSort.ALPHABETICAL_ASC)
+        return variable.query(f"label_values(gpumatrix_devices{{{selector}}}, {name})")
+
+    def chosen(text):
+        return models.VariableOption(text=text, value=text)
+
+    every = models.VariableOption(text="All", value="$__all")
+    pages = "http://127.0.0.1:9470"
+    built = dashboard.Dashboard(f"gpumatrix: {title}").uid(f"gpumatrix-{uid}").tags(["gpumatrix"])
+    built.time("now-30d", "now").refresh("5m")
+    built.link(
+        dashboard.DashboardLink("gpumatrix")
+        .type(models.DashboardLinkType.DASHBOARDS)
+        .tags(["gpumatrix"])
+    )
+    for variable in (
+        dashboard.DatasourceVariable("datasource").type("prometheus"),
+        values("profile", 'profile!=""').current(chosen("nightly")),
+        values("hardware", PROFILE).multi(True).include_all(True).all_value(".*").current(every),
+        *variables,
+        dashboard.TextBoxVariable("pages")
+        .label("gpumatrix serve")
+        .default_value(pages)
+        .current(chosen(pages)),
+    ):
+        built.with_variable(variable)
+    for number, each in enumerate(panels, 1):
+        built.with_panel(each.id(number))
+    return built
+
+
+def matrix():
+    run, by_hardware = link(""), link("", hardware=label("hardware"))
+    cell = "suite, hardware"
+    ratio = f"max by (hardware) (profile_hardware:gpumatrix_%s:ratio{{{HARDWARE}}})"
+    panels = [
+        number("Failing", total("failing_tests", cell), link("", outcome="failing"), red_from=1),
+        number("Newly failing", total("new_failures", cell), run, red_from=1),
+        number("Stale rules", latest("stale_rules"), link("rules"), red_from=1),
+        number("Skipped everywhere", total("tests_skipped_everywhere", "suite", PROFILE), run),
+        number(
+            "Since the last run",
+            f"time() - {latest('last_run_timestamp_seconds')}",
+            link("runs"),
+            "s",
+            26 * 3600,
+        ),
+        number(
+            "Since the last pass",
+            f"time() - {latest('last_success_timestamp_seconds')}",
+            link("runs"),
+            "s",
+            50 * 3600,
+        ),
+        grid(),
+        graph(
+            "Failing tests over time",
+            f"sum by (hardware) ({past('failing_tests', cell, HARDWARE)})",
+            "{{hardware}}",
+            by_hardware,
+        ),
+        graph(
+            "Share that went as expected",
+            ratio % "pass",
+            "{{hardware}}",
+            by_hardware,
+            "percentunit",
+        ),
+        rows(
+            "Outcomes",
+            latest("tests", f"{cell}, outcome", HARDWARE) + " > 0",
+            link("", **{name: column(name) for name in ("suite", "hardware", "outcome")}),
+            "tests",
+        ),
+        graph(
+            "Flake rate",
+            ratio % "flaky",
+            "{{hardware}}",
+            link("", hardware=label("hardware"), outcome="flaky"),
+            "percentunit",
+        ),
+    ]
+    return board("matrix", "hardware matrix", panels)
+
+
+def speed():
+    def to(field):
+        return link(
+            "benchmark", suite=field("suite"), test=field("benchmark"), name=field("measurement")
+        )
+
+    def trend(title, metric, unit):
+        expr = past(f"benchmark_{metric}", BENCHMARK_LABELS, BENCHMARK)
+        return graph(title, expr, "{{hardware}} {{benchmark}} {{measurement}}", to(label), unit)
+
+    def ranking(title, metric, value, unit, red_from=None):
+        expr = latest(f"benchmark_{metric}", BENCHMARK_LABELS, BENCHMARK)
+        return rows(title, expr, to(column), value, unit, red_from)
+
+    listing = link("benchmarks", hardware=label("hardware"))
+    best = latest("benchmark_tflops", "hardware", BENCHMARK)
+    panels = [
+        number(
+            "Open regressions",
+            latest("open_regressions", "hardware", HARDWARE),
+            listing,
+            red_from=1,
+            legend="{{hardware}}",
+            span=12,
+        ),
+        number("Highest TFLOP/s", best, listing, legend="{{hardware}}", span=12),
+        ranking("Time against the baseline", "baseline_ratio", "ratio", "percentunit", 1.03),
+        ranking("TFLOP/s", "tflops", "TFLOP/s", "none"),
+        trend("TFLOP/s over time", "tflops", "none"),
+        trend("Time of one call", "time_seconds", "s"),
+        trend("Share of the roofline", "roofline_ratio", "percentunit"),
+        trend("Memory traffic", "bytes_per_second", "Bps"),
+    ]
+    return board(
+        "speed",
+        "kernel speed",
+        panels,
+        dashboard.TextBoxVariable("benchmark").label("benchmark (regex)"),
+    )
+
+
+def health():
+    pool, gates = link("pool"), link("gates")
+    bad = f"{total('device_quarantined', 'device')} or 0 * {total('devices', 'hardware')}"
+    done = "sum by (state) (max by (profile, hardware, state) (gpumatrix_progress_tests))"
+    panels = [
+        number(
+            "Devices", latest("devices", "hardware", HARDWARE), pool, legend="{{hardware}}", span=8
+        ),
+        number("Hardware missing", total("hardware_missing", "hardware"), link(""), red_from=1),
+        number("Quarantined cards", bad, pool, red_from=1),
+        number(
+            "Running now",
+            latest("runs_in_progress", "kind", ""),
+            link("runs"),
+            legend="{{kind}}",
+            span=8,
+        ),
+        graph(
+            "Where the device time went", past("device_time_seconds", "use"), "{{use}}", pool, "s"
+        ),
+        graph(
+            "Share of device time in tests", past("device_busy_ratio"), "busy", pool, "percentunit"
+        ),
+        graph("Length of a run", past("run_duration_seconds"), "wall time", link("runs"), "s"),
+        graph("Tests of running runs", done, "{{state}}", link("runs")).span_nulls(False),
+        number(
+            "Last 100 gates",
+            latest("recent_gates", "verdict", ""),
+            gates,
+            legend="{{verdict}}",
+            span=6,
+        ),
+        number(
+            "Their findings",
+            latest("recent_gate_findings", "kind", ""),
+            gates,
+            legend="{{kind}}",
+            span=12,
+        ),
+        number(
+            "Their length",
+            latest("recent_gate_duration_seconds", "statistic", ""),
+            gates,
+            "s",
+            legend="{{statistic}}",
+            span=6,
+        ),
+    ]
+    return board("health", "pool and gate health", panels)
+
+
+def generate():
+    """Each file's name and text."""
+    encoder = JSONEncoder(sort_keys=True, indent=1)
+    boards = (matrix, speed, health)
+    return {f"{make.__name__}.json": encoder.encode(make().build()) + "\n" for make in boards}
+
+
+if __name__ == "__main__":
+    for name, text in generate().items():
+        (FOLDER / name).write_text(text)
