@@ -1,0 +1,47 @@
+"""What scaledmm's speed table and its tuner share: a timer, and compiling in parallel."""
+
+import concurrent.futures
+import functools
+import multiprocessing
+import os
+import statistics
+
+import torch
+
+
+@functools.cache
+def _filler():
+    size = 2 * torch.cuda.get_device_properties(0).L2_cache_size
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def microseconds(contenders, rounds):
+    """The median time of each function, by device events, with a cold L2.
+
+    They take turns, in an order that rotates, so that the card's heat and clocks treat all alike.
+    """
+    names = list(contenders)
+    events = {name: [] for name in names}
+    for function in contenders.values():
+        function()
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            _filler().zero_()
+            torch.cuda._sleep(400_000)  # cycles: the host gets ahead, so its time is left out
+            start.record()
+            contenders[name]()
+            end.record()
+            events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(1e3 * start.elapsed_time(end) for start, end in pairs)
+        for name, pairs in events.items()
+    }
+
+
+def in_parallel(function, jobs):
+    """Call it before this process touches the GPU. It leaves the kernels in Triton's cache."""
+    context = multiprocessing.get_context("fork")
+    with concurrent.futures.ProcessPoolExecutor(min(os.cpu_count(), 16), context) as pool:
+        return list(pool.map(function, jobs))

@@ -1,0 +1,213 @@
+"""Times scaledmm's candidate tiles on a Hopper GPU, and makes the table that it ships.
+
+python -m benchmarks.scaledmm_tune measure times.json     on the GPU
+python -m benchmarks.scaledmm_tune fit times.json         anywhere; writes tuned/sm_90.json
+"""
+
+import argparse
+import itertools
+import json
+import math
+import random
+import statistics
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.optimize import least_squares
+
+from benchmarks.scaledmm_timing import in_parallel, microseconds
+from scaledmm import tiles
+from scaledmm.plan import plan
+from scaledmm.targets import KNOWN, target_of
+from scaledmm.tiles import Tile
+from suites import problems
+from suites.benchmarks import shapes
+from suites.benchmarks.cases import Dense, Grouped
+
+TABLE = Path(tiles.__file__).with_name("tuned") / "sm_90.json"
+ROUNDS = 5
+WORTH_KEEPING = 0.002  # a tile stays if it takes this share off the mean time
+
+
+def hopper(m, n, k=128, warps=8, stages=8, **more):
+    return Tile("hopper", m, n, k, warps, stages, **more)
+
+
+NARROW = [
+    *(hopper(64, n, 256, 4, swap=True) for n in (16, 32, 64)),
+    hopper(64, 16, 512, 4, swap=True),
+    hopper(64, 16, 128, 4, swap=True),
+    *(hopper(128, n, 256, swap=True) for n in (16, 32, 64)),
+]
+SMALL = [
+    *(hopper(64, n, 256, 4) for n in (16, 32, 64, 128)),
+    hopper(64, 64, 128, 4),
+    hopper(64, 128, 128, 4),
+    hopper(128, 32, 256),
+    hopper(128, 64),
+    hopper(128, 64, 256),
+]
+LARGE = [hopper(128, 128), hopper(128, 256), hopper(256, 128), hopper(192, 128, warps=12)]
+BANDS = [hopper(128, 256, band=16), hopper(256, 128, band=4)]
+TWO_A_PROCESSOR = hopper(128, 128, warps=4, per_processor=2, store_buffers=1)
+PORTABLE = [Tile("portable", 64, 128, 128, 4, 4), Tile("portable", 64, 64, 128, 4, 4)]
+FAST_ONLY = [
+    TWO_A_PROCESSOR,
+    hopper(128, 256, stages=3, store_buffers=4),
+    hopper(128, 256, 64, store_n=128, store_buffers=1),
+]
+GROUPED = [
+    *LARGE,
+    hopper(64, 128, 256, 4),
+    *(hopper(128, n, 256, swap=True) for n in (16, 32, 64)),
+    hopper(256, 64, swap=True),
+]
+CANDIDATES = {
+    "fast": NARROW + SMALL + LARGE + BANDS + PORTABLE + FAST_ONLY,
+    "precise": NARROW + SMALL + LARGE + BANDS + PORTABLE,
+    "block": [t._replace(store_buffers=1) for t in NARROW + SMALL + LARGE + BANDS],
+    "block_by_column": [hopper(64, 64, 256, 4), hopper(128, 64), hopper(128, 128)],
+    "grouped_fast": [*GROUPED, TWO_A_PROCESSOR, hopper(64, 256, 128, 4)],
+    "grouped_precise": GROUPED,
+}
+RECIPES = {
+    "fast": "rowwise",
+    "precise": "rowwise",
+    "block": "blockwise",
+    "block_by_column": "1x128",
+}
+
+
+def training_shapes(family):
+    """The speed table's, and a seeded spread for the model to learn from."""
+    chance, sides = random.Random(0), [1024, 1536, 2048, 3072, 4096, 5120, 7168, 8192, 12288, 16384]
+    if family.startswith("grouped"):
+        spread = itertools.product([4, 16, 48], [16, 32, 64, 160, 400, 1200])
+        drawn = [(g, g * m, *chance.choices(sides[:7], k=2), False) for g, m in spread]
+        return shapes.GROUPED + drawn
+    rows = [2, 12, 16, 20, 32, 40, 64, 80, 128, 160, 256, 320, 512, 768, 1024, 1536, 2048, 4096]
+    drawn = [(m, chance.choice(sides), chance.choice([512, *sides])) for m in rows * 4]
+    return [shape for kind in shapes.DENSE.values() for shape in kind] + drawn
+
+
+def problem_for(family, shape):
+    if family.startswith("grouped"):
+        return problems.grouped("m", *shape[:4], fast=family.endswith("fast"))
+    return problems.dense(RECIPES[family], *shape, fast=family == "fast")
+
+
+def case_for(family, shape):
+    if family.startswith("grouped"):
+        return Grouped(shape, family.endswith("fast"))
+    return Dense(RECIPES[family], shape, family == "fast")
+
+
+def runner(family, shape, case, tile):
+    problem, (a, b, scale_a, _, scale_b, *_) = problem_for(family, shape), case.arguments
+    launch = plan(problem, target_of(a.device), tile=tile)
+    if not hasattr(case, "out"):
+        case.out = torch.empty(problem.out_shape, dtype=problem.out_dtype, device=a.device)
+    tensors = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b, "out": case.out}
+    tensors["offsets"] = getattr(case, "offs", None)
+    return lambda: launch.run(tensors, a.device)
+
+
+def is_right(job):
+    """Compiles the tile, and tries it on a ragged shape."""
+    family, tile = job
+    shape = (3, 1008, 1040, 1168, False) if family.startswith("grouped") else (1000, 4112, 1168)
+    case = case_for(family, shape)
+    try:
+        run = runner(family, shape, case, tile)
+        case.out.fill_(math.nan)
+        run()
+    except Exception as error:
+        print(f"{family}, {tile}: {str(error)[-300:]}", flush=True)
+        return False
+    if not (right := case.error(case.out) < 0.003 and bool(case.out.isfinite().all())):
+        print(f"{family}, {tile}: wrong result", flush=True)
+    return right
+
+
+def measure(path, families):
+    jobs = [(family, tile) for family in families for tile in CANDIDATES[family]]
+    sound = list(itertools.compress(jobs, in_parallel(is_right, jobs)))
+    times = {}
+    for family in families:
+        for shape in training_shapes(family):
+            case, problem = case_for(family, shape), problem_for(family, shape)
+            contenders = {
+                str(tile): runner(family, shape, case, tile)
+                for owner, tile in sound
+                if owner == family and tiles.worth_trying(problem, tile)
+            }
+            contenders |= dict(list(case.torch_entry_points().items())[:1])
+            times.setdefault(family, []).append([shape, microseconds(contenders, ROUNDS)])
+        path.write_text(json.dumps(times))
+
+
+def useful_tiles(rows):
+    """Drops tiles one by one while that costs next to nothing: each is a compile for users."""
+
+    def mean_time(kept):
+        return statistics.fmean(
+            math.log(min((t for name, t in times.items() if name in kept), default=math.inf))
+            for _, times in rows
+        )
+
+    kept = {name for _, times in rows for name in times if " " in name}
+    while len(kept) > 1:
+        weakest = min(sorted(kept), key=lambda name: mean_time(kept - {name}))
+        if mean_time(kept - {weakest}) - mean_time(kept) > WORTH_KEEPING:
+            break
+        kept.remove(weakest)
+    return sorted(kept)
+
+
+def fitted_weights(family, name, rows):
+    processors, tile = KNOWN["sm_90"].processors, Tile.parse(name)
+    seen = [
+        (tiles.cost_terms(problem_for(family, shape), tile, processors), times[name])
+        for shape, times in rows
+        if name in times
+    ]
+    count = len(seen[0][0][0])
+
+    def residuals(x):
+        return [math.log(tiles.predicted(t, [x[:count], x[count:]]) / time) for t, time in seen]
+
+    start = np.array([5.0] + [0.2] * (count - 1) + [5.0, 0.35])
+    # No tile reads faster than the memory, whether or not a measured shape came close to that.
+    least = np.array([0.0] * (count + 1) + [0.3])
+    x = least_squares(residuals, start, bounds=(least, np.inf), loss="soft_l1", f_scale=0.05).x
+    return [[round(value, 4) for value in part] for part in (x[:count], x[count:])]
+
+
+def fit(path):
+    table = json.loads(TABLE.read_text())
+    for family, rows in json.loads(path.read_text()).items():
+        names = useful_tiles(rows)
+        best = {
+            tiles.shape_key(problem_for(family, shape)): min(set(names) & set(times), key=times.get)
+            for shape, times in rows
+        }
+        model = {name: fitted_weights(family, name, rows) for name in names}
+        table["families"][family] = {"model": model, "best": best}
+    TABLE.write_text(json.dumps(table, indent=1) + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=["measure", "fit"])
+    parser.add_argument("times", type=Path)
+    parser.add_argument("--family", action="append", choices=list(CANDIDATES))
+    options = parser.parse_args()
+    if options.step == "measure":
+        measure(options.times, options.family or list(CANDIDATES))
+    else:
+        fit(options.times)
+
+
+if __name__ == "__main__":
+    main()

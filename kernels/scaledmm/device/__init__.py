@@ -1,0 +1,1 @@
+"""The code that runs on the device. It chooses nothing: tiles and paths come from the plan."""

@@ -1,0 +1,198 @@
+"""The quantisers. Magnitudes are compared as integers, under which NaN is the largest."""
+
+import triton
+import triton.language as tl
+
+from scaledmm.device.formats import decode, encode, swizzled_offset
+
+
+@triton.jit
+def _magnitudes(x):
+    return x.to(tl.int32, bitcast=True) & 0x7FFFFFFF
+
+
+@triton.jit
+def _as_float(largest):
+    """Infinity becomes NaN, which no saturating conversion can turn into a finite number."""
+    return tl.where(largest >= 0x7F800000, 0x7FC00000, largest).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _scale_for(largest, LIMIT: tl.constexpr):
+    scale = _as_float(largest) * (1.0 / LIMIT)
+    return tl.where(scale < 2.0**-100, 2.0**-100, scale)
+
+
+@triton.jit
+def _load(x, rows, depth, R, K, x_row, x_k):
+    places = rows.to(tl.int64)[:, None] * x_row + depth.to(tl.int64)[None, :] * x_k
+    inside = (rows < R)[:, None] & (depth < K)[None, :]
+    return tl.load(x + places, mask=inside, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def _store(data, values, rows, k, R, K, Q: tl.constexpr):
+    codes = encode(values, Q.format, Q.native)
+    if Q.format == "e2m1":
+        low, high = tl.split(tl.reshape(codes, (Q.block_rows, Q.block_k // 2, 2)))
+        codes = low | (high << 4)
+        k, K = k // 2, K // 2
+    depth = k + tl.arange(0, codes.shape[1])
+    inside = (rows < R)[:, None] & (depth < K)[None, :]
+    tl.store(data + rows.to(tl.int64)[:, None] * K + depth[None, :], codes, mask=inside)
+
+
+@triton.jit(do_not_specialize=["R"])
+def largest_magnitudes(x, partials, R, K, x_row, x_k, Q: tl.constexpr):
+    """Each program's share of the tensor's largest magnitude."""
+    across = tl.cdiv(K, Q.block_k)
+    largest = tl.zeros((Q.block_rows, Q.block_k), tl.int32)
+    for tile in range(tl.program_id(0), tl.cdiv(R, Q.block_rows) * across, Q.partials):
+        rows = tile // across * Q.block_rows + tl.arange(0, Q.block_rows)
+        depth = tile % across * Q.block_k + tl.arange(0, Q.block_k)
+        largest = tl.maximum(largest, _magnitudes(_load(x, rows, depth, R, K, x_row, x_k)))
+    tl.store(partials + tl.program_id(0), tl.max(largest))
+
+
+@triton.jit(do_not_specialize=["R", "across", "scale_rows", "scale_blocks"])
+def quantize_blocks(
+    x, data, scale, whole_scale, partials,
+    R, K, x_row, x_k, across, scale_rows, scale_blocks,
+    Q: tl.constexpr,
+):  # fmt: skip
+    """Every recipe but rowwise. ``scale_rows`` and ``scale_blocks`` include any padding."""
+    tile = tl.program_id(0)
+    whole = 1.0
+    if partials is not None:
+        # Backwards, since the end of the tensor is still in the cache from the first pass.
+        tile = tl.num_programs(0) - 1 - tile
+        LIMIT: tl.constexpr = Q.largest * (1.0 if Q.recipe == "tensorwise" else 448.0)
+        whole = _scale_for(tl.max(tl.load(partials + tl.arange(0, Q.partials))), LIMIT)
+        tl.store(whole_scale, whole, mask=tile == 0)
+    rows = tile // across * Q.block_rows + tl.arange(0, Q.block_rows)
+    k = tile % across * Q.block_k
+    values = _load(x, rows, k + tl.arange(0, Q.block_k), R, K, x_row, x_k)
+    if Q.recipe == "tensorwise":
+        values *= 1.0 / whole
+    elif Q.recipe == "128x128":
+        factor = _scale_for(tl.max(_magnitudes(values)), Q.largest)
+        tl.store(scale + tile, tl.where(k < K, factor, 0.0))
+        values *= 1.0 / factor
+    else:
+        BLOCKS: tl.constexpr = Q.block_k // Q.width
+        values = tl.reshape(values, (Q.block_rows, BLOCKS, Q.width))
+        stored, inverse = _block_scales(tl.max(_magnitudes(values), 2), whole, Q)
+        values = tl.reshape(values * inverse[:, :, None], (Q.block_rows, Q.block_k))
+        row, block = rows[:, None], (k // Q.width + tl.arange(0, BLOCKS))[None, :]
+        if Q.recipe == "1x128":
+            places = block.to(tl.int64) * scale_rows + row
+        elif Q.swizzled:
+            places = swizzled_offset(row, block, scale_blocks)
+            stored = tl.where((row < R) & (block * Q.width < K), stored, 0).to(tl.uint8)
+        else:
+            places = row.to(tl.int64) * scale_blocks + block
+        tl.store(scale + places, stored, mask=(row < scale_rows) & (block < scale_blocks))
+    _store(data, values, rows, k, R, K, Q)
+
+
+@triton.jit
+def _block_scales(largest, whole, Q: tl.constexpr):
+    """What is stored for each block, and what its values are multiplied by."""
+    if Q.width == 128:
+        stored = _scale_for(largest, Q.largest)
+        inverse = 1.0 / stored
+    elif Q.width == 32:
+        # The least power of two under which nothing saturates. Taking the format's largest value
+        # from the bits leaves the difference of the exponents, which is then rounded up.
+        limit = tl.full((), Q.largest, tl.float32).to(tl.int32, bitcast=True)
+        exponent = tl.maximum(((largest - limit + 0x7FFFFF) >> 23) + 127, 0)
+        inverse = ((254 - exponent) << 23).to(tl.float32, bitcast=True)
+        stored = tl.where(largest >= 0x7F800000, 255, exponent).to(tl.uint8)
+    else:
+        wanted = _as_float(largest) * (1.0 / (Q.largest * whole))
+        stored = encode(tl.where(wanted < 2.0**-9, 2.0**-9, wanted), "e4m3", Q.native_e4m3)
+        if Q.native_e4m3:
+            rounded = stored.to(tl.float8e4nv, bitcast=True).to(tl.float32)
+        else:
+            rounded = decode(stored, "e4m3").to(tl.float32)
+        inverse = (1.0 / whole) / rounded
+    return stored, inverse
+
+
+@triton.jit(do_not_specialize=["R"])
+def quantize_rows(x, data, scale, R, K, x_group, x_row, x_k, Q: tl.constexpr):
+    """Rowwise, for a stack of matrices whose rows lie along memory."""
+    down = tl.cdiv(R, Q.block_rows)
+    group = (tl.program_id(0) // down).to(tl.int64)
+    rows = tl.program_id(0) % down * Q.block_rows + tl.arange(0, Q.block_rows)
+    x, data, depth = x + group * x_group, data + group * R * K, tl.arange(0, Q.block_k)
+    if Q.one_pass:
+        values = _load(x, rows, depth, R, K, x_row, x_k)
+        factors = _scale_for(tl.max(_magnitudes(values), 1), Q.largest)
+        _store(data, values * (1.0 / factors)[:, None], rows, 0, R, K, Q)
+    else:
+        largest = tl.zeros((Q.block_rows, Q.block_k), tl.int32)
+        for k in range(0, K, Q.block_k):
+            largest = tl.maximum(largest, _magnitudes(_load(x, rows, k + depth, R, K, x_row, x_k)))
+        factors = _scale_for(tl.max(largest, 1), Q.largest)
+        for k in range(0, K, Q.block_k):
+            values = _load(x, rows, k + depth, R, K, x_row, x_k)
+            _store(data, values * (1.0 / factors)[:, None], rows, k, R, K, Q)
+    tl.store(scale + group * R + rows, factors, mask=rows < R)
+
+
+@triton.jit(do_not_specialize=["K", "groups", "offsets_stride"])
+def quantize_columns(
+    x, data, scale, offsets, R, K, groups, offsets_stride,
+    x_group, x_row, x_k, data_group, data_row,
+    Q: tl.constexpr,
+):  # fmt: skip
+    """Rowwise, where rows lie across memory: for a stack, or for groups along K.
+
+    With offsets, one more group writes zeros from the last offset to the end of ``data``'s rows.
+    """
+    down = tl.cdiv(R, Q.block_rows)
+    group = tl.program_id(0) // down
+    rows = tl.program_id(0) % down * Q.block_rows + tl.arange(0, Q.block_rows)
+    start, end, read = group * 0, group * 0 + K, group * 0 + K
+    if offsets is not None:
+        for earlier in range(tl.minimum(group + 1, groups)):
+            # As the products clamp them.
+            end = tl.minimum(tl.maximum(tl.load(offsets + earlier * offsets_stride), start), K)
+            start = tl.where(earlier < group, end, start)
+        read = tl.where(group < groups, end, 0)
+        end = tl.where(group < groups, end, data_row).to(tl.int32)
+    x += group.to(tl.int64) * x_group
+    data += group.to(tl.int64) * data_group + rows.to(tl.int64)[:, None] * data_row
+    first = start // 16 * 16  # keeps the stores wide
+    largest = tl.zeros((Q.block_rows, Q.block_k), tl.int32)
+    for k in range(start, read, Q.block_k):
+        values = _load(x, rows, k + tl.arange(0, Q.block_k), R, read, x_row, x_k)
+        largest = tl.maximum(largest, _magnitudes(values))
+    factors = _scale_for(tl.max(largest, 1), Q.largest)
+    tl.store(
+        scale + group.to(tl.int64) * R + rows, factors, mask=rows < tl.where(group < groups, R, 0)
+    )
+    steps = tl.cdiv(end - first, Q.block_k)
+    for step in range(steps):
+        k = first + (steps - 1 - step) * Q.block_k  # what was read last is still in the cache
+        depth = k + tl.arange(0, Q.block_k)
+        values = _load(x, rows, depth, R, read, x_row, x_k) * (1.0 / factors)[:, None]
+        codes = encode(values, Q.format, Q.native)
+        if (k >= start) & (k + Q.block_k <= end):
+            tl.store(data + depth[None, :], codes, mask=(rows < R)[:, None])
+        else:
+            inside = (rows < R)[:, None] & ((depth >= start) & (depth < end))[None, :]
+            tl.store(data + depth[None, :], codes, mask=inside)
+
+
+@triton.jit(do_not_specialize=["R", "blocks"])
+def swizzle_atoms(scale, out, R, blocks, scale_row, scale_block):
+    """One atom of 128 rows by 4 blocks, padded with zeros."""
+    across = tl.cdiv(blocks, 4)
+    place = tl.arange(0, 512)
+    row = tl.program_id(0) // across * 128 + place // 16 + place % 16 // 4 * 32
+    block = tl.program_id(0) % across * 4 + place % 4
+    places = row.to(tl.int64) * scale_row + block.to(tl.int64) * scale_block
+    codes = tl.load(scale + places, mask=(row < R) & (block < blocks), other=0)
+    tl.store(out + tl.program_id(0).to(tl.int64) * 512 + place, codes)
