@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import sys
 
 import typer
@@ -24,6 +25,7 @@ _COMMANDS = {
     "export": "export",
     "prune": "prune",
 }
+_TAKE_PYTEST_ARGUMENTS = ("run", "gate", "bisect")
 
 
 def build_app(only: str | None = None) -> typer.Typer:
@@ -43,8 +45,16 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Typer would mix what follows "--" with the paths.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    if not arguments or arguments[0] not in _TAKE_PYTEST_ARGUMENTS:
+        end = len(arguments)
     try:
-        build_app(only=arguments[0] if arguments else None)(arguments, prog_name="gpumatrix")
+        app = build_app(only=arguments[0] if arguments else None)
+        app(arguments[:end], prog_name="gpumatrix", obj=arguments[end + 1 :])
     except GpumatrixError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

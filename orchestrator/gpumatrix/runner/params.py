@@ -61,6 +61,6 @@ def _describe_object(value: Any, depth: int) -> str:
     if getattr(value, "shape", ()) and hasattr(value, "dtype"):
         # Printing an array is slow, and for one on a GPU it waits for the device.
         return f"{type(value).__name__}({tuple(value.shape)}, {value.dtype})"
-    if type(value).__repr__ is object.__repr__:
+    if type(value).__repr__ is object.__repr__:  # type: ignore[comparison-overlap]
         return type(value).__name__ + _describe(getattr(value, "__dict__", {}), depth)
     return _ADDRESS.sub("", repr(value))

@@ -1,0 +1,82 @@
+"""``gpumatrix run``."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gpumatrix.cli import options, run_options
+from gpumatrix.errors import GpumatrixError
+
+
+def run(
+    context: typer.Context,
+    paths: run_options.Paths = None,
+    matrix: options.MatrixFile = None,
+    profile: run_options.ProfileName = None,
+    suite: run_options.SuiteNames = None,
+    hardware: run_options.HardwareNames = None,
+    address: run_options.Address = None,
+    simulate: run_options.Simulate = None,
+    workers_per_device: run_options.WorkersPerDevice = None,
+    timeout: run_options.Timeout = None,
+    collect_timeout: run_options.CollectTimeout = None,
+    retries: run_options.Retries = 1,
+    hunt_seconds: run_options.HuntSeconds = 120,
+    fail_fast: run_options.FailFast = False,
+    priority: run_options.Priority = 0,
+    wait: run_options.Wait = 0,
+    max_queue: run_options.MaxQueue = 4 * 3600,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Run only what the store's latest run lacks.")
+    ] = False,
+    store: options.StoreLocation = options.DEFAULT_STORE,
+    json: options.JsonFile = None,
+    junit: options.JunitFile = None,
+    markdown: options.MarkdownFile = None,
+    html: options.HtmlFile = None,
+    pushgateway: run_options.PushgatewayUrl = None,
+) -> None:
+    """Run tests on every kind of hardware in the pool, and judge them by the matrix."""
+    from gpumatrix.engine import Job, Request, Session
+    from gpumatrix.engine.resume import find_run
+    from gpumatrix.report.progress import progress_for
+
+    request = Request(
+        paths=tuple(paths or ()),
+        pytest_args=run_options.pytest_args(context),
+        matrix=matrix,
+        profile=profile,
+        suites=run_options.names(suite),
+        hardware=run_options.names(hardware),
+        address=address,
+        simulate=simulate,
+        workers_per_device=workers_per_device,
+        timeout=timeout,
+        collect_timeout=collect_timeout,
+        retries=retries,
+        hunt_seconds=hunt_seconds,
+        store=store,
+        priority=priority,
+        wait=wait,
+        max_queue=max_queue,
+        fail_fast=fail_fast,
+        outputs=[path for path in (json, junit, markdown, html) if path],
+    )
+    job = Job()
+    if resume:
+        run_id, request = find_run(request)
+        job = Job(resume=run_id)
+    with Session(request, progress_for()) as session:
+        from gpumatrix.report.publish import Outputs, publish
+
+        outputs = Outputs(json, junit, markdown, html, pushgateway)
+        outputs.check()
+        finished = session.execute(job)
+        code = finished.exit_code
+        try:
+            publish(session.store, finished.id, outputs)
+        except GpumatrixError as error:
+            print(error, file=sys.stderr)
+            code = code or error.exit_code
+    raise typer.Exit(code)

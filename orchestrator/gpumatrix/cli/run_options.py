@@ -1,0 +1,91 @@
+"""The options of the commands that run tests."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+Paths = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PATH ...] [-- PYTEST ARGS]",
+        help="Folders, files or test ids. Default: the matrix's suites, or what pytest finds.",
+        show_default=False,
+    ),
+]
+ProfileName = Annotated[
+    str | None, typer.Option("--profile", metavar="NAME", help="A profile of the matrix.")
+]
+SuiteNames = Annotated[
+    list[str] | None, typer.Option("--suite", metavar="A,B", help="Suites of the matrix.")
+]
+HardwareNames = Annotated[
+    list[str] | None,
+    typer.Option("--hardware", metavar="A,B", help="Default: whatever the pool has."),
+]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        "--address",
+        metavar="ADDRESS",
+        help="A running Ray cluster. Default: a private one on this machine.",
+    ),
+]
+Simulate = Annotated[
+    str | None,
+    typer.Option("--simulate", metavar="L4=2,B200=1", help="Real Ray nodes with declared devices."),
+]
+WorkersPerDevice = Annotated[
+    int | None,
+    typer.Option(
+        "--workers-per-device", metavar="N", help="Default: from the memory and the cores."
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", help="For a test. Default: its suite's, or 600."),
+]
+CollectTimeout = Annotated[
+    float | None,
+    typer.Option(
+        "--collect-timeout",
+        metavar="SECONDS",
+        help="For starting pytest, importing a file, and exiting. Default: --timeout, at least 30.",
+    ),
+]
+Retries = Annotated[
+    int, typer.Option("--retries", metavar="N", help="Further attempts after a failure.")
+]
+HuntSeconds = Annotated[
+    float,
+    typer.Option(
+        "--hunt-seconds", metavar="SECONDS", help="For finding tests that make others fail."
+    ),
+]
+Priority = Annotated[
+    int, typer.Option("--priority", metavar="N", help="Runs with a lower one hand over devices.")
+]
+Wait = Annotated[
+    float,
+    typer.Option("--wait", metavar="SECONDS", help="For absent hardware to join the pool."),
+]
+MaxQueue = Annotated[
+    float,
+    typer.Option("--max-queue", metavar="SECONDS", help="For devices that other work holds."),
+]
+FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first confirmed failure.")]
+PushgatewayUrl = Annotated[
+    str | None, typer.Option("--pushgateway", metavar="URL", help="Push the run's metrics there.")
+]
+
+
+def names(values: Sequence[str] | None) -> tuple[str, ...]:
+    """An option may be repeated, or hold a list with commas."""
+    return tuple(
+        filter(None, (part.strip() for value in values or () for part in value.split(",")))
+    )
+
+
+def pytest_args(context: typer.Context) -> tuple[str, ...]:
+    """What followed ``--`` on the command line."""
+    return tuple(context.obj or ())

@@ -1,0 +1,68 @@
+"""Ends a stored run: why hardware stayed idle, the verdict, and the benchmarks' history."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+from gpumatrix.engine.sinks import StoreSink
+from gpumatrix.matrix import Matrix
+from gpumatrix.records import Incident, IncidentKind, Outcome, Run, Verdict
+from gpumatrix.text import count, first_line
+from gpumatrix.verdict.run import decide, idle_hardware
+
+if TYPE_CHECKING:
+    from gpumatrix.store import Store
+
+_REASONS_READ = 2000
+
+
+def close_run(
+    store: Store,
+    sink: StoreSink,
+    matrix: Matrix,
+    must_have_tests: Collection[str],
+    time_spent: Mapping[str, float],
+    interrupted: bool,
+) -> Run:
+    from gpumatrix import history
+
+    run = sink.run
+    counts, incidents = store.counts(run.id), store.incidents(run.id)
+    incomplete = [incident for incident in incidents if incident.effect is Verdict.INCOMPLETE]
+    explained = {incident.hardware for incident in incomplete}
+    explained |= {name for (_, name), outcomes in counts.items() if outcomes.get(Outcome.NOT_RUN)}
+    idle = idle_hardware(run.hardware, counts)
+    more = [_nothing_executed(store, run, name) for name in idle if name not in explained]
+    if len(idle) < len(run.hardware):
+        heard = {suite for suite, _ in counts} | {incident.suite for incident in incomplete}
+        more += [_empty_suite(suite) for suite in must_have_tests if suite not in heard]
+    store.add_incidents(run.id, more)
+    verdict = decide(counts, store.failing(run.id), [*incidents, *more])
+    if interrupted and verdict is Verdict.PASS:
+        verdict = Verdict.INCOMPLETE
+    spent = {use: seconds + run.time_spent.get(use, 0) for use, seconds in time_spent.items()}
+    now = time.time()
+    sink.update(
+        verdict=verdict, finished=now, heartbeat=now, interrupted=interrupted, time_spent=spent
+    )
+    history.update(store, run.id, matrix.gate)
+    return sink.run
+
+
+def _nothing_executed(store: Store, run: Run, hardware: str) -> Incident:
+    skipped = store.results(run.id, hardware=hardware, with_attempts=False, limit=_REASONS_READ)
+    reasons = Counter(first_line(result.message) for result in skipped)
+    cause = "no test was collected"
+    if reasons:
+        reason, number = reasons.most_common(1)[0]
+        cause = f"every test was skipped ({count(number, 'test')}: {reason})"
+    message = f"nothing was executed on {hardware}: {cause}"
+    return Incident(IncidentKind.NOTHING_EXECUTED, message, Verdict.INCOMPLETE, hardware)
+
+
+def _empty_suite(suite: str) -> Incident:
+    message = f"suite {suite} has no test on any hardware"
+    return Incident(IncidentKind.NOTHING_EXECUTED, message, Verdict.INCOMPLETE, suite=suite)

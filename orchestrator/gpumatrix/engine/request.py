@@ -1,0 +1,66 @@
+"""What a caller asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpumatrix.records import Result, RunKind
+
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of ``gpumatrix run``."""
+
+    root: Path = field(default_factory=Path.cwd)
+    paths: Sequence[str] = ()
+    pytest_args: Sequence[str] = ()
+    matrix: Path | None = None
+    profile: str | None = None
+    suites: Sequence[str] = ()
+    hardware: Sequence[str] = ()
+    address: str | None = None
+    simulate: str | None = None
+    workers_per_device: int | None = None
+    timeout: float | None = None
+    collect_timeout: float | None = None
+    retries: int = 1
+    hunt_seconds: float = 120.0
+    store: str = ".gpumatrix"
+    priority: int = 0
+    wait: float = 0.0
+    max_queue: float = 4 * 3600.0
+    fail_fast: bool = False
+    #: Files that the caller will write. They are not shipped, and are no change to the project.
+    outputs: Sequence[Path] = ()
+
+    @property
+    def store_location(self) -> str:
+        return self.store if "://" in self.store else str(self.root / Path(self.store).expanduser())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One execution within a session. What is left out comes from the request."""
+
+    root: Path | None = None  # another tree of the same project
+    kind: RunKind = RunKind.RUN
+    commit: str | None = None  # of that tree
+    base_commit: str | None = None
+    suites: Sequence[str] | None = None  # some of the session's
+    hardware: Sequence[str] | None = None
+    #: By suite and hardware, the ids to run; a file's path stands for all its tests. Other pairs
+    #: of suite and hardware are left out, and ids that the tree lacks get no result.
+    only: Mapping[tuple[str, str], Collection[str]] | None = None
+    devices: Collection[str] | None = None
+    #: Given suite, hardware and id, a key to sort by: the smallest runs first.
+    first: Callable[[str, str, str], Any] | None = None
+    retries: int | None = None
+    #: Whether to stop at the first result that fails the run, or at the first that this accepts.
+    fail_fast: bool | Callable[[Result], bool] | None = None
+    exclusive: bool = False  # each test alone on its device
+    resume: int | None = None  # a stored run: what it lacks is run, and added to it

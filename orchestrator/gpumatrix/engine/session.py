@@ -1,0 +1,285 @@
+"""One pool and one store, for one or many jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from gpumatrix import git
+from gpumatrix import messages as m
+from gpumatrix.engine import resume
+from gpumatrix.engine.closing import close_run
+from gpumatrix.engine.execution import Execution
+from gpumatrix.engine.lanes import Lanes, choose_lanes
+from gpumatrix.engine.launches import Launches
+from gpumatrix.engine.ledger import Ledger
+from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
+from gpumatrix.engine.request import Job, Request
+from gpumatrix.engine.roster import Roster
+from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
+from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
+from gpumatrix.engine.site import Site
+from gpumatrix.engine.source import import_roots, within
+from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.matrix import DEFAULT_FILE, Suite, load_matrix
+from gpumatrix.pool.opening import Pool
+from gpumatrix.records import Device, Incident, IncidentKind, Run, RunKind, Verdict
+from gpumatrix.report.progress import Progress
+from gpumatrix.schedule.state import LaneKey
+
+if TYPE_CHECKING:
+    from gpumatrix.store import Store
+
+# A process is worth starting for about this much work.
+_SECONDS_PER_WORKER = 0.5
+
+
+def run(request: Request) -> Run:
+    """Run tests as ``gpumatrix run`` does, silently. The results are in ``request.store``."""
+    with Session(request) as session:
+        return session.execute()
+
+
+class Session:
+    def __init__(
+        self, request: Request, progress: Progress | None = None, *, with_store: bool = True
+    ) -> None:
+        self._opened = time.monotonic()
+        self.request = request = dataclasses.replace(request, root=request.root.resolve())
+        default = request.root / DEFAULT_FILE
+        elsewhere = request.root != Path.cwd() and request.matrix is None
+        self.matrix = load_matrix(default if elsewhere and default.exists() else request.matrix)
+        self._plan = make_plan(request, self.matrix)
+        self._progress = progress or Progress()
+        self._with_store = with_store
+        self._site = Site(Roster(self.matrix, request.workers_per_device))
+        self._sources: dict[Path, m.Source] = {}
+        self._cleanup = contextlib.ExitStack()
+        self._startup = 0.0
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(on_stop_signal(raise_interrupt))
+            pool = Pool(self.request.address, self._plan.simulate)
+            stack.callback(self._close, pool)
+            if self._with_store:
+                self.store: Store = stack.enter_context(self._open_store())
+            self._site.cluster = pool.connect(self.request.priority, self._site.inbox.put)
+            stack.enter_context(on_stop_signal(raise_interrupt))  # Ray has set its own
+            self._site.catch_up(0 if self._plan.hardware else self.request.wait)
+            self._cleanup = stack.pop_all()
+        self._startup = time.monotonic() - self._opened
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def suites(self) -> Mapping[str, Suite]:
+        return self._plan.suites
+
+    @property
+    def devices(self) -> list[Device]:
+        """The pool's devices, but for quarantined ones."""
+        return [m.device for m in self._site.roster if m.device.id not in self._site.quarantined]
+
+    @property
+    def site(self) -> Site:
+        return self._site
+
+    @property
+    def simulated(self) -> bool:
+        return any(device.simulated for device in self.devices)
+
+    def execute(self, job: Job | None = None) -> Run:
+        """Run a job and store it. After Ctrl-C the run comes back marked as interrupted."""
+        job = job or Job()
+        if job.fail_fast is None:
+            job = dataclasses.replace(job, fail_fast=self.request.fail_fast)
+        lanes = self._lanes(job)
+        source = self._source(job)
+        with on_stop_signal(self._site.interrupt):
+            sink = StoreSink(self.store, self._begin(job, lanes))
+            done = {} if job.resume is None else resume.reopen(self.store, sink.run)
+            try:
+                ledger, spent = self._carry_out(job, lanes, source, sink, done, self._progress)
+            except GpumatrixError as error:
+                self._abandon(sink, error)
+                raise
+            whole = not (self.request.pytest_args or job.only is not None)
+            optional = {DEFAULT_SUITE} if self._plan.leftover else set()
+            required = {key.suite for key in lanes.keys if whole} - optional
+            if any(rootdir != "." for rootdir in ledger.rootdirs.values()):
+                sink.update(request={**sink.run.request, "rootdirs": ledger.rootdirs})
+            return close_run(self.store, sink, self.matrix, required, spent, self._site.interrupted)
+
+    def probe(self, job: Job) -> Probe:
+        """Run a job and store nothing. Ctrl-C comes out as KeyboardInterrupt."""
+        sink = MemorySink()
+        self._carry_out_quietly(job, sink, None)
+        return sink.probe
+
+    def collect(self, job: Job | None = None) -> Tests:
+        """The tests of each suite on each hardware, and what went wrong in collecting them."""
+        sink, collected = MemorySink(), Tests()
+        self._carry_out_quietly(job or Job(), sink, collected)
+        collected.results, collected.incidents = sink.probe
+        return collected
+
+    def forget(self, root: Path) -> None:
+        """End the fork servers of a tree that no job will use again, or that is about to change."""
+        if source := self._sources.pop(root.resolve(), None):
+            for send in {member.send for member in self._site.roster}:
+                send([m.Forget(source.root)])
+
+    def _open_store(self) -> Store:
+        from gpumatrix.store import Store
+
+        return Store.open(self.request.store_location)
+
+    def _close(self, pool: Pool) -> None:
+        with on_stop_signal(lambda: None):  # this is brief, and leaves no process behind
+            pool.close()
+
+    def _carry_out_quietly(self, job: Job, sink: Sink, collected: Tests | None) -> None:
+        lanes, source = self._lanes(job), self._source(job)
+        with on_stop_signal(self._site.interrupt):
+            self._carry_out(job, lanes, source, sink, {}, Progress(), collected)
+        if self._site.interrupted:
+            raise KeyboardInterrupt
+
+    def _lanes(self, job: Job) -> Lanes:
+        self._site.catch_up()
+        pinned = [d for d in self.devices if job.devices is None or d.id in job.devices]
+        lanes = choose_lanes(
+            self.request, job, self._plan, self.matrix, {device.hardware for device in pinned}
+        )
+        for node in self._site.down.values():
+            message = f"node {node.name} is not in use: {node.reason}"
+            lanes.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
+        return lanes
+
+    def _source(self, job: Job) -> m.Source:
+        project = self.request.root
+        root = (job.root or project).resolve()
+        if root not in self._sources:
+            outputs = within(project, [*self.request.outputs, Path(self.request.store_location)])
+            digest = self._site.cluster.digest_of(root, outputs)
+            roots = import_roots(project) if digest or root != project else ()
+            self._sources[root] = m.Source(str(root), str(project), roots, digest, outputs)
+        return self._sources[root]
+
+    def _begin(self, job: Job, lanes: Lanes) -> Run:
+        now = time.time()
+        simulated = any(d.simulated for d in self.devices if d.hardware in lanes.hardware)
+        simulated |= bool(self._plan.simulate)
+        checkout = git.Checkout(job.commit) if job.root else git.describe(self.request.root)
+        request = resume.remember(self.request, checkout)
+        if job.resume is not None:
+            run = self.store.run(job.resume)
+            if run.simulated != simulated:
+                raise UsageError(f"--resume: run {run.id} cannot mix simulated and real hardware")
+            run = dataclasses.replace(
+                run,
+                heartbeat=now,
+                finished=None,
+                verdict=None,
+                interrupted=False,
+                hardware=tuple(dict.fromkeys([*run.hardware, *lanes.hardware])),
+                request={**run.request, "driver": request["driver"]},
+            )
+            self.store.update_run(run)
+            return run
+        narrowed = job.only is not None or job.suites is not None or job.hardware is not None
+        run = Run(
+            kind=job.kind,
+            profile=self.request.profile,
+            partial=self._plan.partial or narrowed or job.kind is RunKind.PROBE,
+            simulated=simulated,
+            commit=checkout.commit,
+            branch=checkout.branch,
+            dirty=bool(checkout.changes),
+            base_commit=job.base_commit,
+            started=now - self._startup,
+            heartbeat=now,
+            hardware=tuple(lanes.hardware),
+            suites=tuple(lanes.suites),
+            request={
+                **request,
+                "reproduce": {name: self._reproduce(name) for name in lanes.suites},
+            },
+            rules=tuple(rule.as_json() for rule in self.matrix.rules),
+        )
+        return self.store.begin_run(run)
+
+    def _reproduce(self, suite: str) -> list[str]:
+        request = self.request
+        given = {
+            "--matrix": request.matrix,
+            "--address": request.address,
+            "--simulate": request.simulate,
+            "--timeout": request.timeout and f"{request.timeout:g}",
+            "--suite": suite if suite in self.matrix.suites else None,
+        }
+        return [part for flag, value in given.items() if value for part in (flag, str(value))]
+
+    def _abandon(self, sink: StoreSink, error: GpumatrixError) -> None:
+        with contextlib.suppress(GpumatrixError):  # the store itself may be what failed
+            sink.record([], [Incident(IncidentKind.STOPPED, error.message, Verdict.INCOMPLETE)])
+            partial = sink.run.partial or isinstance(error, UsageError)
+            sink.update(verdict=Verdict.INCOMPLETE, finished=time.time(), partial=partial)
+
+    def _carry_out(
+        self,
+        job: Job,
+        lanes: Lanes,
+        source: m.Source,
+        sink: Sink,
+        done: Mapping[LaneKey, Collection[str]],
+        progress: Progress,
+        collected: Tests | None = None,
+    ) -> tuple[Ledger, dict[str, float]]:
+        durations = functools.lru_cache(1)(self._durations)
+        ledger = Ledger(self.matrix, job, sink, durations, done)
+        ledger.collected = collected
+        for incident in lanes.incidents:
+            ledger.tell(incident)
+        launches = Launches(self.request, job, self.suites, source)
+        execution = Execution(self._site, self.request, job, ledger, sink, launches, progress)
+        used = [d for d in self.devices if d.hardware in lanes.hardware]
+        execution.timesheet.add_startup(self._startup * len(used))
+        self._startup = 0.0
+        known = self.matrix.hardware
+        accelerators = {name: known[name].ray_accelerator for name in known}
+        shapes = [
+            (
+                key,
+                job.exclusive or self.suites[key.suite].kind == "benchmark",
+                1 if collected is not None else self._opening(job, key, durations),
+            )
+            for key in lanes.keys
+        ]
+        with progress.shown(self.simulated, lanes.incidents):
+            execution.run(shapes, accelerators)
+        return ledger, execution.timesheet.totals(time.monotonic())
+
+    def _durations(self, lane: LaneKey) -> Mapping[str, float]:
+        return self.store.durations(*lane, self.simulated) if self._with_store else {}
+
+    def _opening(
+        self, job: Job, lane: LaneKey, durations: Callable[[LaneKey], Mapping[str, float]]
+    ) -> int:
+        """How many workers to start at once: all, unless there is known to be little to do."""
+        if job.only is not None:
+            return len(job.only[lane])
+        paths = self.suites[lane.suite].paths
+        if paths and all("::" in path for path in paths):
+            return len(paths)
+        seconds = sum(durations(lane).values())
+        return math.ceil(seconds / _SECONDS_PER_WORKER) if seconds else 1 << 30

@@ -1,0 +1,84 @@
+"""Where an execution's results go: into the store, or into memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from gpumatrix.messages import Planned
+from gpumatrix.records import Device, Incident, Result, Run
+
+if TYPE_CHECKING:
+    from gpumatrix.store import Store
+
+_HEARTBEAT_SECONDS = 5.0
+
+
+class Sink(Protocol):
+    def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
+        """Called several times a second, also with nothing new."""
+
+    def planned(self, suite: str, hardware: str, count: int) -> None: ...
+
+    def used(self, devices: Iterable[Device]) -> None: ...
+
+
+class StoreSink:
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store = store
+        self.run = run
+        self._devices = {device.id for device in store.devices(run.id)}
+
+    def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
+        if results:
+            self._store.record(self.run.id, results)
+        if incidents:
+            self._store.add_incidents(self.run.id, incidents)
+        if time.time() > self.run.heartbeat + _HEARTBEAT_SECONDS:
+            self.update(heartbeat=time.time())
+
+    def planned(self, suite: str, hardware: str, count: int) -> None:
+        self._store.set_planned(self.run.id, suite, hardware, count)
+
+    def used(self, devices: Iterable[Device]) -> None:
+        if new := [device for device in devices if device.id not in self._devices]:
+            self._devices |= {device.id for device in new}
+            self._store.add_devices(self.run.id, new)
+
+    def update(self, **changes: object) -> None:
+        self.run = dataclasses.replace(self.run, **changes)  # type: ignore[arg-type]
+        self._store.update_run(self.run)
+
+
+class Probe(NamedTuple):
+    results: list[Result]
+    incidents: list[Incident]
+
+
+class Tests(dict[tuple[str, str], list[Planned]]):
+    """Collected tests by suite and hardware. A pair that could not be collected is absent."""
+
+    results: Sequence[Result] = ()  # files that failed or skipped as a whole
+    incidents: Sequence[Incident] = ()
+
+
+class MemorySink:
+    def __init__(self) -> None:
+        self._results: dict[tuple[str, str, str], Result] = {}
+        self._incidents: list[Incident] = []
+
+    @property
+    def probe(self) -> Probe:
+        return Probe(list(self._results.values()), self._incidents)
+
+    def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
+        self._results.update({(r.suite, r.hardware, r.test): r for r in results})
+        self._incidents += incidents
+
+    def planned(self, suite: str, hardware: str, count: int) -> None:
+        """Only the store shows progress."""
+
+    def used(self, devices: Iterable[Device]) -> None:
+        """The session knows its devices."""

@@ -1,0 +1,57 @@
+"""Where the devices' time went. A worker that shares a device counts for its share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+_USES = ("queue", "startup", "collection", "tests", "retries", "idle")
+
+
+@dataclass(slots=True)
+class _Shift:
+    since: float
+    share: float
+    use: str
+
+
+class Timesheet:
+    def __init__(self) -> None:
+        self._spent = dict.fromkeys(_USES, 0.0)
+        self._devices: dict[str, _Shift] = {}
+        self._workers: dict[int, _Shift] = {}
+
+    def add_startup(self, seconds: float) -> None:
+        self._spent["startup"] += seconds
+
+    def device(self, device: str, use: str | None, now: float) -> None:
+        """From now on the device is in the "queue", is held ("idle"), or is none of ours."""
+        if shift := self._devices.pop(device, None):
+            self._spent[shift.use] += now - shift.since
+        if use:
+            self._devices[device] = _Shift(now, 1.0, use)
+
+    def worker_began(self, worker: int, share: float, is_retry: bool, now: float) -> None:
+        self._workers[worker] = _Shift(now, share, "retries" if is_retry else "startup")
+
+    def worker_ready(self, worker: int, collection: float, now: float) -> None:
+        shift = self._workers.get(worker)
+        if shift and shift.use == "startup":
+            self._book(shift, max(shift.since, now - collection), "collection")
+            self._book(shift, now, "tests")
+
+    def worker_ended(self, worker: int, now: float) -> None:
+        if shift := self._workers.pop(worker, None):
+            self._book(shift, now, shift.use)
+
+    def totals(self, now: float) -> dict[str, float]:
+        for worker in list(self._workers):
+            self.worker_ended(worker, now)
+        for device in list(self._devices):
+            self.device(device, None, now)
+        return {use: round(max(0.0, seconds), 3) for use, seconds in self._spent.items()}
+
+    def _book(self, shift: _Shift, until: float, next_use: str) -> None:
+        seconds = (until - shift.since) * shift.share
+        self._spent[shift.use] += seconds
+        self._spent["idle"] -= seconds  # a held device is idle but for its workers' time
+        shift.since, shift.use = until, next_use

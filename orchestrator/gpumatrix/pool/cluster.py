@@ -1,0 +1,157 @@
+"""A Ray cluster with one of our agents on each node that can run tests."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import gpumatrix
+from gpumatrix.errors import PoolError
+from gpumatrix.pool import actor, shipping
+from gpumatrix.pool.link import Link
+from gpumatrix.pool.news import News
+from gpumatrix.pool.private import NAME_LABEL
+
+_WATCH_SECONDS = 1.0
+_BOOT_TRIES = 3
+_CLOSE_SECONDS = 12.0
+
+
+class Cluster:
+    def __init__(
+        self,
+        address: str,
+        priority: int,
+        private: Mapping[str, Mapping[str, str]] | None,
+        environ: Mapping[str, str],
+        tell: Callable[[News], None],
+    ) -> None:
+        """``private`` gives each node of a private Ray what it has beyond ``environ``."""
+        _connect(address)
+        ray.cloudpickle.register_pickle_by_value(actor)
+        self._actor_class: Any = ray.remote(actor.AgentActor)
+        self._private, self._environ, self._tell = private, dict(environ), tell
+        home = str(Path(gpumatrix.__file__).parent.parent)
+        self._code = shipping.own_code() if private is None else home
+        self._rank = (-priority, time.time_ns())
+        self._silence = float(os.environ.get("GPUMATRIX_NODE_TIMEOUT") or 30)
+        self._trees: dict[str, shipping.Tree] = {}
+        self._links: dict[str, Link] = {}  # by Ray's node id
+        self._failed_boots: Counter[str] = Counter()
+        self._alive: set[str] = set()
+        self._demands: dict[str, Any] = {}
+        self._closing = threading.Event()
+        self._look()
+        self._watcher = threading.Thread(target=self._watch, daemon=True, name="nodes")
+        self._watcher.start()
+
+    def pending(self) -> set[str]:
+        """The nodes that are alive and whose agent is on its way, for the first time or again."""
+        return {
+            link.name
+            for node, link in list(self._links.items())
+            if node in self._alive and (link.is_cut or link.inventory is None)
+            if self._failed_boots[node] < _BOOT_TRIES
+        }
+
+    def digest_of(self, root: Path, outputs: Collection[str]) -> str | None:
+        """Make a tree ready to be shipped. None where the nodes see it as it is."""
+        if self._private is not None:
+            return None
+        tree = shipping.list_tree(root, outputs)
+        self._trees[tree.digest] = tree
+        return tree.digest
+
+    def demand(self, accelerators: Collection[str]) -> None:
+        """Show an autoscaler which kinds of GPU are waited for, and no others."""
+        for name in self._demands.keys() - accelerators:
+            ray.util.remove_placement_group(self._demands.pop(name))
+        for name in set(accelerators) - self._demands.keys():
+            selector = {"ray.io/accelerator-type": name}
+            group = ray.util.placement_group([{"GPU": 1}], bundle_label_selector=[selector])
+            self._demands[name] = group
+
+    def close(self) -> None:
+        self._closing.set()
+        self._watcher.join(_CLOSE_SECONDS)
+        links = list(self._links.values())
+        with contextlib.suppress(Exception):
+            if closing := [ref for link in links if (ref := link.begin_closing())]:
+                ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
+        for link in links:
+            link.kill()
+        for link in links:
+            link.join(1.0)
+
+    def disconnect(self) -> None:
+        ray.shutdown()
+
+    def _watch(self) -> None:
+        while not self._closing.wait(_WATCH_SECONDS):
+            try:
+                self._look()
+            except Exception as error:
+                self._alive = set()
+                for link in list(self._links.values()):
+                    link.cut("Ray's head node does not answer", str(error))
+
+    def _look(self) -> None:
+        nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and _is_used(node)}
+        self._alive = set(nodes)
+        for gone in self._links.keys() - nodes.keys():
+            self._links[gone].cut("Ray has declared it dead")
+        for node, info in sorted(nodes.items()):
+            link = self._links.get(node)
+            if link is None:
+                self._open(node, self._name(info), info)
+            elif link.is_cut and self._failed_boots[node] < _BOOT_TRIES:
+                self._failed_boots[node] = 0 if link.inventory else self._failed_boots[node] + 1
+                if self._failed_boots[node] < _BOOT_TRIES:
+                    self._open(node, link.name, info)
+
+    def _name(self, info: dict[str, Any]) -> str:
+        name = info["Labels"].get(NAME_LABEL) or info["NodeManagerHostname"]
+        taken = {link.name for node, link in self._links.items() if node in self._alive}
+        return f"{name}-{info['NodeID'][:6]}" if name in taken else str(name)
+
+    def _open(self, node: str, name: str, info: dict[str, Any]) -> None:
+        handle = self._actor_class.options(
+            num_cpus=0,
+            max_concurrency=4,
+            max_restarts=0,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+        ).remote()
+        environ = None if self._private is None else self._environ
+        overrides = dict((self._private or {}).get(name, {}))
+        gpus = int(info["Resources"].get("GPU", 0))
+        boot = (self._code, name, environ, overrides, self._rank, gpus, 2 * self._silence)
+        self._links[node] = Link(name, handle, boot, self._trees, self._silence, self._tell)
+
+
+def _is_used(node: dict[str, Any]) -> bool:
+    """A head that was started with no resources is not meant to work."""
+    return bool(node["Resources"].get("CPU") or node["Resources"].get("GPU"))
+
+
+def _connect(address: str) -> None:
+    if ray.is_initialized():
+        raise PoolError("this process is already connected to Ray", "call ray.shutdown() first")
+    host, _, port = address.rpartition("://")[2].rpartition(":")
+    try:
+        if host and port.isdecimal():  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        hint = "is the cluster running, with the same Ray and Python, and is RAY_AUTH_TOKEN set?"
+        raise PoolError(f"cannot join Ray at {address}: {error}", hint) from None

@@ -1,0 +1,125 @@
+"""The driver's line to one agent. Once it is cut, nothing more from that agent is believed."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ray
+
+from gpumatrix import messages as m
+from gpumatrix.errors import GpumatrixError
+from gpumatrix.pool.news import News, NodeDown, NodeUp
+from gpumatrix.pool.shipping import Tree, parcels
+from gpumatrix.runner.inventory import Inventory
+from gpumatrix.text import first_line
+
+_POLL_SECONDS = 1.0
+_BOOT_SECONDS = 60.0
+_SHIP_SECONDS = 600.0
+
+
+class Link:
+    def __init__(
+        self,
+        name: str,
+        actor: Any,
+        boot: tuple[Any, ...],
+        trees: Mapping[str, Tree],
+        silence: float,
+        tell: Callable[[News], None],
+    ) -> None:
+        self.name = name
+        self.inventory: Inventory | None = None
+        self.is_cut = False
+        self._actor, self._trees, self._silence, self._tell = actor, trees, silence, tell
+        self._shipped: set[str | None] = {None}
+        self._outbox: queue.SimpleQueue[list[m.Command] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = [self._spin(self._listen, boot), self._spin(self._speak)]
+
+    def send(self, commands: list[m.Command]) -> None:
+        self._outbox.put(commands)
+
+    def cut(self, reason: str, log: str = "") -> None:
+        if self._fall_silent(NodeDown(self.name, reason, log)):
+            self.kill()
+
+    def begin_closing(self) -> Any:
+        """A reference that is ready when the agent has ended its processes, or None."""
+        return self._actor.close.remote() if self._fall_silent() and self.inventory else None
+
+    def kill(self) -> None:
+        with contextlib.suppress(Exception):  # the cluster itself may be gone
+            ray.kill(self._actor)
+
+    def join(self, seconds: float) -> None:
+        for thread in self._threads:
+            thread.join(seconds)
+
+    def _fall_silent(self, last_words: NodeDown | None = None) -> bool:
+        with self._lock:
+            was_cut = self.is_cut
+            if last_words and not was_cut:
+                self._tell(last_words)
+            self.is_cut = True
+        self._outbox.put(None)
+        return not was_cut
+
+    def _spin(self, work: Callable[..., None], *arguments: Any) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work(*arguments)
+            except Exception as error:
+                self.cut(_reason(error), str(error))
+
+        thread = threading.Thread(target=guarded, daemon=True, name=f"link-{self.name}")
+        thread.start()
+        return thread
+
+    def _listen(self, boot: tuple[Any, ...]) -> None:
+        inventory = ray.get(self._actor.boot.remote(*boot), timeout=_BOOT_SECONDS)
+        self._pass_on(NodeUp(self.name, inventory, self.send))
+        self.inventory = inventory
+        while not self.is_cut:
+            if events := ray.get(self._actor.poll.remote(_POLL_SECONDS), timeout=self._silence):
+                self._pass_on(events)
+
+    def _pass_on(self, news: News) -> None:
+        with self._lock:
+            if not self.is_cut:
+                self._tell(news)
+
+    def _speak(self) -> None:
+        """One call at a time, which keeps commands in order."""
+        while (commands := self._outbox.get()) is not None:
+            while not self._outbox.empty():
+                if (more := self._outbox.get()) is None:
+                    return
+                commands += more
+            for command in commands:
+                launch = command.launch if isinstance(command, m.Start | m.Inspect) else None
+                if launch and launch.source.digest not in self._shipped:
+                    self._ship(self._trees[str(launch.source.digest)])
+            ray.get(self._actor.send.remote(commands), timeout=self._silence)
+
+    def _ship(self, tree: Tree) -> None:
+        def call(*arguments: Any) -> Any:
+            return ray.get(self._actor.trees.remote(*arguments), timeout=_SHIP_SECONDS)
+
+        for parcel in parcels(tree, call("missing", tree.digest, tree.entries)):
+            call("add", parcel)
+        call("build", tree.digest, tree.entries)
+        self._shipped.add(tree.digest)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.GetTimeoutError):
+        return "it stopped answering"
+    if isinstance(error, ray.exceptions.RayActorError):
+        return "its agent or the node itself died"
+    cause = getattr(error, "cause", None) or error
+    return first_line(cause.message if isinstance(cause, GpumatrixError) else repr(cause))

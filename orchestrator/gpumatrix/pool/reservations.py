@@ -1,0 +1,64 @@
+"""On a shared cluster, a leased GPU is also reserved in Ray, so that other jobs keep off it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from gpumatrix.runner.inventory import Unit
+
+_FIRST_ANSWER = 20.0
+_NEXT_ANSWER = 3.0
+
+
+class Reservations:
+    """Ray chooses which GPU a request gets, so all free ones are taken and the rest given back."""
+
+    def __init__(self, node: str) -> None:
+        class Holder:  # local, so that it travels by value
+            def gpu(self) -> str:
+                return str(ray.get_gpu_ids()[0])
+
+        self._node = node
+        self._holder: Any = ray.remote(Holder).options(
+            num_cpus=0,
+            num_gpus=1,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+        )
+        self._held: dict[str, Any] = {}
+
+    def reserve(self, units: Collection[Unit]) -> set[str]:
+        wanted = {name: unit.id for unit in units for name in _names(unit)}
+        free = ray._private.state.available_resources_per_node().get(self._node, {}).get("GPU", 0)
+        holders = [self._holder.remote() for _ in range(int(free))]
+        asked = {holder.gpu.remote(): holder for holder in holders}
+        deadline = time.monotonic() + _FIRST_ANSWER
+        while asked and not all(unit.id in self._held for unit in units):
+            ready, _ = ray.wait(list(asked), timeout=max(0.0, deadline - time.monotonic()))
+            if not ready:
+                break
+            deadline = time.monotonic() + _NEXT_ANSWER
+            holder = asked.pop(ready[0])
+            try:
+                self._held[wanted[ray.get(ready[0])]] = holder
+            except (KeyError, ray.exceptions.RayError):
+                continue
+            holders.remove(holder)
+        for holder in holders:
+            ray.kill(holder)
+        return {unit.id for unit in units if unit.id in self._held}
+
+    def free(self, device: str) -> None:
+        if holder := self._held.pop(device, None):
+            ray.kill(holder)
+
+
+def _names(unit: Unit) -> list[str]:
+    """Ray names a GPU as the node's own device mask does, or else by its number."""
+    if unit.card is None:
+        return [str(unit.position)]
+    return [str(unit.card.index), unit.card.uuid or ""]

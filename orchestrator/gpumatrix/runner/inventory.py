@@ -1,0 +1,74 @@
+"""What a node has: real cards, declared devices, or only its processors."""
+
+from __future__ import annotations
+
+import math
+import os
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from gpumatrix.errors import UsageError
+from gpumatrix.runner.cards import Card, discover
+
+#: In a node's environment, such as "L4=2,H100=1": the devices that it pretends to have.
+SIMULATE_VARIABLE = "GPUMATRIX_SIMULATE"
+_MOST_DECLARED = 64
+
+
+class Unit(NamedTuple):
+    """One device: a card, a declared kind of hardware, or with neither the machine itself."""
+
+    id: str
+    position: int
+    card: Card | None = None
+    declared: str | None = None
+
+
+class Inventory(NamedTuple):
+    name: str
+    cores: int
+    memory: int
+    units: tuple[Unit, ...]
+
+
+def take_inventory(name: str | None, environ: Mapping[str, str]) -> Inventory:
+    name = name or socket.gethostname()
+    if declared := environ.get(SIMULATE_VARIABLE):
+        kinds = parse_declared(declared, SIMULATE_VARIABLE)
+        names = [kind for kind, number in kinds for _ in range(number)]
+        units = [Unit(f"{name}:{n}", n, declared=kind) for n, kind in enumerate(names)]
+    else:
+        cards = discover(environ)
+        mixed = len({card.vendor for card in cards}) > 1
+        units = [
+            Unit(f"{name}:{card.vendor if mixed else ''}{card.index}", n, card)
+            for n, card in enumerate(cards)
+        ]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return Inventory(name, _cores(), memory, tuple(units or [Unit(f"{name}:cpu", 0)]))
+
+
+def parse_declared(text: str, place: str) -> list[tuple[str, int]]:
+    """Kinds of hardware and their numbers, from "L4=2,B200"."""
+    declared = []
+    for part in text.split(","):
+        name, equals, number = (piece.strip() for piece in part.partition("="))
+        number = number if equals else "1"
+        if not name or not number.isdecimal() or not 1 <= int(number) <= _MOST_DECLARED:
+            raise UsageError(
+                f"{place}: cannot read {part.strip()!r}",
+                f"write NAME=COUNT with a count from 1 to {_MOST_DECLARED}, such as L4=2,B200=1",
+            )
+        declared.append((name, int(number)))
+    return declared
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0))
+    try:  # a container's share
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, math.ceil(int(quota) / int(period)))
+    except (OSError, ValueError):
+        return cores

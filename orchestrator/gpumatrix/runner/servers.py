@@ -1,0 +1,73 @@
+"""The agent's side of a fork server."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+
+from gpumatrix.runner.output import head_and_tail
+from gpumatrix.runner.reaper import python_command
+from gpumatrix.runner.wire import Channel, Preload, Spawn
+
+
+class ForkServer:
+    """Started when first needed, and again if it dies. Sending may block: use a thread."""
+
+    def __init__(self, python: str | None, env: Mapping[str, str], root: str) -> None:
+        self._command = python_command("gpumatrix.runner.forkserver", python)
+        self._env, self._root = env, root
+        self._process: subprocess.Popen[bytes] | None = None
+        self._channel: Channel | None = None
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._preloaded = False
+
+    @property
+    def output(self) -> str:
+        return head_and_tail(self._output.fileno())
+
+    def spawn(self, spawn: Spawn, fds: Sequence[int]) -> None:
+        """Raises OSError if the server's Python cannot be started at all."""
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._launch()
+            self._send(spawn, fds)
+
+    def preload(self, imports: Preload) -> None:
+        """Once only: a server that these imports ended comes back without them."""
+        with self._lock:
+            if not self._preloaded:
+                self._preloaded = True
+                self._send(imports, [])
+
+    def close(self) -> None:
+        """Its workers have keepers of their own, and go on."""
+        if self._process is not None and self._channel is not None:
+            self._process.kill()
+            self._process.wait()
+            self._channel.close()
+
+    def _send(self, message: object, fds: Sequence[int]) -> None:
+        assert self._channel is not None
+        with contextlib.suppress(OSError):  # it has just died, which the supervisor will see
+            self._channel.send_with_fds(message, fds)
+
+    def _launch(self) -> None:
+        self.close()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*self._command, str(theirs.fileno())],
+                env=self._env,
+                cwd=self._root,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )

@@ -1,0 +1,24 @@
+import pytest
+
+from tests.clusters import Cluster
+from tests.projects import Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A project whose runs start a private Ray, unless it joins a cluster."""
+    project = Project(tmp_path)
+    yield project
+    project.close()
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """Saves each run the start of Ray: a node without a GPU, and one with two kinds of them."""
+    with Cluster(tmp_path_factory.mktemp("nodes")) as cluster:
+        yield cluster.add_node("plain").add_node("mixed", "L4=2,B200=1")
+
+
+@pytest.fixture
+def joined(project, cluster):
+    return project.join(cluster)
