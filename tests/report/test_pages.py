@@ -106,6 +106,11 @@ def test_filters(store, page, query, tests):
     assert f"Tests {tests} " in page(**query)
 
 
+def test_a_group_of_failures_comes_with_a_rule_for_it(store, page):
+    scenes.eventful(store)
+    assert "when: {hardware: 'B200'} expect: fail" in page(cause=scenes.MISALIGNED)
+
+
 def test_failures_come_first_and_pages_follow(store, page):
     add_run(store, [*(result(f"t::a{i:03}") for i in range(150)), result("t::z", "failed")])
     listing = page(suite="unit")
@@ -149,7 +154,7 @@ def test_a_benchmark_shows_its_change_and_keeps_simulated_points_out(store, page
 def test_a_gate_shows_base_against_head(store, page):
     text = page("/gate", run=scenes.gate(store).id)
     assert "✕ slower 100 us 105 us +5.0%+4.0% to +6.0%" in text
-    assert text.index("✕ new failure") < text.index("✕ slower")
+    assert text.index("New failures") < text.index("Slower")
 
 
 @pytest.mark.parametrize("tests", [30, 2500])

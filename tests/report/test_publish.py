@@ -70,6 +70,16 @@ def test_the_terminal_tells_all_that_happened_and_ends_with_the_verdict(any_stor
     assert "SIMULATED" not in text
 
 
+def test_a_rule_that_is_stale_in_part_is_told_once_with_its_parameters(store, reports):
+    results = [
+        result(f"t.py::t[{n}]", "xpassed" if n < 2 else "xfailed", rule="r", params={"n": str(n)})
+        for n in range(5)
+    ]
+    text = reports(store, add_run(store, results))["terminal"]
+    assert text.count("Stale rules") == 1
+    assert "it is still needed for 3 results\n    > passes on H100: " in text
+
+
 def test_json_keeps_the_contract(store, reports):
     found = strict_json(reports(store, eventful(store))["json"])
     assert (found["format"], found["verdict"], found["simulated"]) == (1, "fail", False)

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from gpumatrix import history
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.report import files, json_report, junit, markdown, terminal
+from gpumatrix.report import compose, files, json_report, junit, markdown, terminal
 from gpumatrix.report.summary import Summary
 from gpumatrix.store import Store
 
@@ -78,15 +78,16 @@ class _Reports:
 
     @cached_property
     def _summary(self) -> Summary:
-        return Summary.load(self._store, self._run.id)
+        return compose.summary_of(self._store, self._run, self._history)
 
     @cached_property
     def _history(self) -> history.Summary | None:
-        pruned = self._store.is_pruned(self._run.id)
-        return None if pruned else history.summarize(self._store, self._run.id)
+        return compose.history_of(self._store, self._run)
 
     def print(self, console: Console) -> None:
-        terminal.print_summary(self._summary, console, history.render.text(self._history))
+        terminal.print_summary(
+            self._summary, console, history.render.text(compose.news(self._history))
+        )
 
     def json(self) -> Iterable[str]:
         past = self._history.as_json() if self._history else None
@@ -96,7 +97,9 @@ class _Reports:
         return junit.render(self._store, self._run.id)
 
     def markdown(self) -> Iterable[str]:
-        return [markdown.render(self._summary, history.render.markdown(self._history))]
+        return [
+            markdown.render(self._summary, history.render.markdown(compose.news(self._history)))
+        ]
 
     def html(self) -> Iterable[str]:
         from gpumatrix.report.web import standalone

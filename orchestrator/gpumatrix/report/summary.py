@@ -6,15 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gpumatrix.records import BAD_OUTCOMES, Incident, Outcome, Result, Run, Verdict
+from gpumatrix.records import BAD_OUTCOMES, Incident, IncidentKind, Outcome, Result, Run, Verdict
 from gpumatrix.report import wording
-from gpumatrix.report.status import VERDICT_TONES, Grid, Tone, is_running, verdict_of
+from gpumatrix.report.status import Grid, Tone, is_running, verdict_of
 from gpumatrix.store import Store, run_queries
 from gpumatrix.store.run_queries import Group, Groups, Measured
 from gpumatrix.text import count, first_line
 
 SIMULATED = "SIMULATED: the devices were declared, not real; this says nothing about real hardware"
 TIME_USES = ("queue", "startup", "collection", "tests", "retries", "idle")
+STALE_RULES = "Stale rules"
 _MOST_BENCHMARKS = 60
 
 
@@ -30,6 +31,7 @@ class Entry:
     log: str = ""
     command: str = ""
     cause: str | None = None  # finds the whole group of failures
+    rule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Summary:
         """``limit`` is the most entries in a section."""
         run = store.run(run_id)
         grid = Grid.load(store, run)
-        incidents = store.incidents(run_id)
+        incidents = [i for i in store.incidents(run_id) if i.kind is not IncidentKind.SCOPE]
         sections = [
             _failures(store, run, grid, limit),
             _stale_rules(store, run, limit),
@@ -175,10 +177,11 @@ def _stale_rules(store: Store, run: Run, limit: int) -> Section:
             group.named,
             group.tests - len(group.named),
             command=wording.reproduce(run, group.example),
+            rule=group.key,
         )
 
     groups = run_queries.stale_rules(store, run.id, limit)
-    return _section("Stale rules", groups, map(entry, groups.largest))
+    return _section(STALE_RULES, groups, map(entry, groups.largest))
 
 
 def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
@@ -221,7 +224,9 @@ def _incident(same: Sequence[Incident]) -> Entry:
     if len(same) > max(1, len(places)):
         headline += f" ({len(same):,} times)"
     tests = list(dict.fromkeys((i.suite or "", i.test) for i in same if i.test))
-    tone: Tone = "plain" if first.effect is Verdict.PASS else VERDICT_TONES[first.effect]
+    tone: Tone = "bad" if first.effect is Verdict.FAIL else "warn"
+    if first.kind is IncidentKind.NOTE and first.effect is Verdict.PASS:
+        tone = "plain"
     return Entry(headline, tone, first.message, tests[:3], max(0, len(tests) - 3), first.log)
 
 

@@ -9,11 +9,10 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from gpumatrix import history
 from gpumatrix.errors import UsageError
-from gpumatrix.records import Comparison, FindingKind, Outcome, Run, RunKind
+from gpumatrix.records import Comparison, Outcome, Run, RunKind
+from gpumatrix.report import compose
 from gpumatrix.report.status import Cell, Grid, is_running
-from gpumatrix.report.summary import Summary
 from gpumatrix.report.web.rendering import Page
 from gpumatrix.report.web.request import Request
 from gpumatrix.store import Store, overview_queries, page_queries
@@ -24,7 +23,6 @@ from gpumatrix.text import printable
 
 PAGE_SIZE = 100
 _RECENT = 30
-_MOST_FINDINGS = 500
 
 
 def matrix(request: Request) -> Page:
@@ -34,13 +32,16 @@ def matrix(request: Request) -> Page:
     rows, total = page_queries.tests_of(store, run.id, wanted, (page - 1) * PAGE_SIZE, PAGE_SIZE)
     chosen = {key: value for key, value in asdict(wanted).items() if value}
     narrowed = bool(chosen) or page > 1
+    past = None
+    if wanted.cause or not narrowed:
+        past = compose.history_of(store, run, suggestions=10 if wanted.cause else 0)
     values: dict[str, Any] = {
         "run": run,
-        "summary": Summary.load(store, run.id),
+        "summary": compose.summary_of(store, run, past),
         "tracks": request.tracks,
         "newer": [r for r in store.runs(kind=RunKind.RUN, limit=1) if r.id > run.id],
         "recent": [] if narrowed else _recent(store, run),
-        "history": None if narrowed else history.summarize(store, run.id, most_suggestions=0),
+        "history": past,
         "wanted": wanted,
         "chosen": chosen,
         "narrowed": narrowed,
@@ -151,13 +152,14 @@ def _listing(request: Request, kind: RunKind) -> Page:
 def gate(request: Request) -> Page:
     if request.run.kind is not RunKind.GATE:
         raise UsageError(f"run {request.run.id} is not a gate")
-    values = {"run": request.run, "summary": Summary.load(request.store, request.run.id)}
+    values = {
+        "run": request.run,
+        "summary": compose.summary_of(request.store, request.run, limit=40),
+    }
     return Page("gate.html", values | gate_values(request.store, request.run))
 
 
 def gate_values(store: Store, run: Run) -> dict[str, Any]:
-    order = [FindingKind.NEW_FAILURE, FindingKind.SLOWER, *FindingKind]
-    findings = sorted(store.findings(run.id), key=lambda finding: order.index(finding.kind))
     speeds = ["slower", "inconclusive", "faster", "same"]
     comparisons = sorted(
         store.comparisons(run.id), key=lambda c: (speeds.index(c.verdict), -c.ratio)
@@ -170,8 +172,6 @@ def gate_values(store: Store, run: Run) -> dict[str, Any]:
         return round(50 + 47 * max(-1.0, min(1.0, offset)), 2)
 
     return {
-        "findings": findings[:_MOST_FINDINGS],
-        "finding_counts": Counter(finding.kind for finding in findings),
         "comparisons": comparisons,
         "position": position,
         "ends": (math.exp(-reach), math.exp(reach)),

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from gpumatrix import history
 from gpumatrix.records import Run, RunKind
-from gpumatrix.report.summary import Summary
+from gpumatrix.report import compose
 from gpumatrix.report.web import pool_page, rendering, run_pages, speed_pages
 from gpumatrix.store import Store, page_queries, run_queries
 
@@ -24,7 +24,7 @@ def render(store: Store, run: Run, past: history.Summary | None) -> str:
     style, script = _joined(rendering.STYLES), _joined(rendering.SCRIPTS)
     values = {
         "run": run,
-        "summary": Summary.load(store, run.id, _MOST_ENTRIES),
+        "summary": compose.summary_of(store, run, past, _MOST_ENTRIES),
         "history": past,
         "rows": rows,
         "total": total,
