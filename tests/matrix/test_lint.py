@@ -79,7 +79,7 @@ def test_contradictions_name_a_test_and_a_device(linted, collect):
     )
     assert linted(FIRST, second, collect=collect).startswith(
         "4: rule 'r1': expects 'skip', but rule 'r0' (line 3) expects 'fail', "
-        "for t/a.py::test_x[512] on H100 with torch 2.8 ("
+        "for t/a.py::test_x[512] on H100 with torch <2.9 and torch >=2.8 ("
     )
 
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpumatrix.cli import run_options
 from gpumatrix.cli.options import MatrixFile
 from gpumatrix.errors import UsageError
 from gpumatrix.text import count, printable
 
 if TYPE_CHECKING:
     from gpumatrix.matrix import Matrix
-    from gpumatrix.records import Facts
+    from gpumatrix.matrix.lint import Collected
 
 _GIVEN_FACTS = ("torch", "triton", "cuda", "rocm", "driver")
 
@@ -28,30 +30,46 @@ def check(
     collect: Annotated[
         bool, typer.Option(help="Collect the tests on the pool, to find rules that match none.")
     ] = True,
-    address: Annotated[
-        str | None,
-        typer.Option("--address", metavar="ADDRESS", help="Collect on this Ray cluster."),
-    ] = None,
-    simulate: Annotated[
-        str | None, typer.Option(metavar="L4=1,B200=1", help="Collect on declared devices.")
-    ] = None,
+    address: run_options.Address = None,
+    simulate: run_options.Simulate = None,
 ) -> None:
     """Validate the matrix and lint its rules. Exits 1 for a lint, 2 for a file that is invalid."""
     from gpumatrix.matrix import DEFAULT_FILE, load_matrix
-    from gpumatrix.matrix.lint import lint
+    from gpumatrix.matrix.lint import lint, missing_paths
 
     loaded = load_matrix(matrix)
     if loaded.path is None:
         raise UsageError(f"there is no {DEFAULT_FILE} here", "`gpumatrix init` writes a first one")
-    root, collected = loaded.path.absolute().parent, None
+    root, collected, complete = Path.cwd(), None, True
+    # A run refuses suites whose paths are missing, and that lint comes first.
+    if collect and loaded.rules and not any(missing_paths(loaded, root)):
+        collected, complete = _collect(loaded, address, simulate)
     found = lint(loaded, root, date.today(), collected)
     for one in found:
         note = "" if one.certain else "note: "
         print(printable(f"{loaded.path}:{one.line}: {note}{one.message}\nhint: {one.hint}"))
     problems = sum(one.certain for one in found)
     verdict = count(problems, "problem") if problems else "no problems"
-    print(f"{loaded.path}: {count(len(loaded.rules), 'rule')}, {verdict}")
-    raise typer.Exit(1 if problems else 0)
+    print(f"{loaded.path}: {count(len(loaded.rules), 'rule')}, {verdict} ({_basis(collected)})")
+    raise typer.Exit(1 if problems else 0 if complete else 3)
+
+
+def _basis(collected: Collected | None) -> str:
+    if collected is None or not collected.devices:
+        return "no tests were collected"
+    names = sorted(device.hardware for device in collected.devices)
+    shown = (f"simulated {name}" if name in collected.simulated else name for name in names)
+    return f"{count(len(collected.tests), 'test')} on {', '.join(shown)}"
+
+
+def _collect(matrix: Matrix, address: str | None, simulate: str | None) -> tuple[Collected, bool]:
+    from gpumatrix.engine import Request
+    from gpumatrix.matrix.survey import survey
+
+    collected, troubles = survey(Request(matrix=matrix.path, address=address, simulate=simulate))
+    for trouble in troubles:
+        print(printable(f"not collected: {trouble.message}"), file=sys.stderr)
+    return collected, not troubles
 
 
 def explain(
@@ -72,10 +90,18 @@ def explain(
     """Say which rule applies to a test on some hardware, and why the others do not."""
     from gpumatrix.matrix import load_matrix
     from gpumatrix.matrix.explain import explain as lines
+    from gpumatrix.matrix.seat import choose_seat
+    from gpumatrix.runner.cards import discover
 
     loaded = load_matrix(matrix)
-    facts = _facts(loaded, hardware, _pairs("--fact", fact, _GIVEN_FACTS))
-    test, params = test.removeprefix("./"), _pairs("--param", param) or None
+    seat = choose_seat(loaded, discover(), hardware)
+    facts = dataclasses.replace(seat.facts(), **_versions(fact))
+    test = test.removeprefix("./")
+    params: Mapping[str, str] | None = _pairs("--param", param) or None
+    if params is None and any(rule.params and rule.names(test) for rule in loaded.rules):
+        from gpumatrix.matrix.survey import params_of_test
+
+        params = params_of_test(loaded, seat, test)
     print(printable("\n".join(lines(loaded.rules, test, params, facts, date.today()))))
 
 
@@ -90,14 +116,12 @@ def _pairs(option: str, texts: Sequence[str] | None, names: Collection[str] = ()
     return pairs
 
 
-def _facts(matrix: Matrix, hardware: str | None, versions: dict[str, str]) -> Facts:
-    from gpumatrix.matrix.seat import choose_seat
-    from gpumatrix.runner.cards import discover
-
+def _versions(texts: Sequence[str] | None) -> dict[str, str]:
+    versions = _pairs("--fact", texts, _GIVEN_FACTS)
     for name, version in versions.items():
         if not re.match(r"\d", version):
             raise UsageError(f"--fact {name}: {version!r} is not a version", "write it like 2.6.1")
-    return dataclasses.replace(choose_seat(matrix, discover(), hardware).facts(), **versions)
+    return versions
 
 
 def init(

@@ -37,7 +37,8 @@ def explain(
     for rule in applying:
         yield from _applying(rule)
     if not applying:
-        yield "no rule applies: the test keeps its own outcome"
+        doubtful = any("not known here" in one for found in obstacles.values() for one in found)
+        yield f"no rule applies{', as far as is known' * doubtful}: the test keeps its own outcome"
     elif len(applying) > 1 and any(rule.expect is Expect.SKIP for rule in applying):
         yield "a skip wins over the other rules"
     if others:

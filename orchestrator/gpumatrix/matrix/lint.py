@@ -8,22 +8,23 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 from gpumatrix.matrix import overlap
 from gpumatrix.matrix.model import Matrix
 from gpumatrix.matrix.patterns import matches
-from gpumatrix.matrix.rule import VERSION_KEYS, Expect, Rule, When
+from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.records import Facts
+from gpumatrix.text import count
 
 Params = Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Lint:
-    line: int  # 0: the whole file
+    line: int
     message: str
     hint: str
     certain: bool = True  # otherwise a note, which does not fail the check
@@ -36,14 +37,17 @@ class Collected:
     devices: Sequence[Facts]
     tests: Sequence[tuple[str, Params]]
     #: Files that failed to import or skipped themselves, so that their tests are unknown.
-    unopened: Collection[str] = field(default_factory=set)
+    unopened: Collection[str] = ()
+    #: The paths of suites that were collected nowhere, such as those for absent hardware.
+    unvisited: Collection[str] = ()
+    simulated: Collection[str] = ()  # names of hardware
 
 
 def lint(matrix: Matrix, root: Path, today: date, collected: Collected | None = None) -> list[Lint]:
     """``root`` is the folder to which paths and node ids are relative."""
     devices = overlap.conceivable_devices(matrix)
     index = _Index(matrix, root, collected)
-    found = list(_missing_paths(matrix, root))
+    found = list(missing_paths(matrix, root))
     live = []
     for rule in matrix.rules:
         if rule.expired(today):
@@ -55,6 +59,7 @@ def lint(matrix: Matrix, root: Path, today: date, collected: Collected | None = 
         else:
             live.append(rule)
             found += index.unmatched(rule)
+    found += index.unchecked()
     found += _contradictions(live, devices, index)
     return sorted(found, key=lambda one: one.line)
 
@@ -67,13 +72,19 @@ def _file(pattern: str) -> str:
     return pattern.partition("::")[0]
 
 
-def _missing_paths(matrix: Matrix, root: Path) -> Iterator[Lint]:
+def _exists(matrix: Matrix, root: Path, path: str) -> bool:
+    """A run looks beside the matrix too."""
+    folders = (root, (root / matrix.path).parent) if matrix.path else (root,)
+    return any(os.path.exists(folder / path) for folder in folders)
+
+
+def missing_paths(matrix: Matrix, root: Path) -> Iterator[Lint]:
     for suite in matrix.suites.values():
         if suite.setup or "--pyargs" in suite.args:  # made later, or not a path at all
             continue
         for path in suite.paths:
-            if not os.path.exists(root / _file(path)):
-                hint = f"paths are relative to {root}"
+            if not _exists(matrix, root, _file(path)):
+                hint = "paths are relative to the matrix's folder, or to the current one"
                 yield Lint(suite.line, f"suite {suite.name!r}: no such path {path!r}", hint)
 
 
@@ -101,7 +112,7 @@ def _contradictions(
             yield _about(
                 second,
                 f"expects '{second.expect}', but rule {first.id!r} (line {first.line}) expects "
-                f"'{first.expect}', for {test} on {_describe(device)}",
+                f"'{first.expect}', for {test} on {_describe(device, (first, second))}",
                 "narrow one of them with 'except', 'params' or 'when'",
             )
 
@@ -127,11 +138,21 @@ def _at_odds(first: Rule, second: Rule) -> bool:
     return first.expect is not second.expect and not lenient
 
 
-def _describe(device: Facts) -> str:
+def _describe(device: Facts, rules: Sequence[Rule]) -> str:
     name = f"any {device.arch} card" if device.hardware == overlap.OTHER else device.hardware
-    keys = (key for key in VERSION_KEYS if key not in overlap.DEVICE_KEYS)
-    versions = ", ".join(f"{key} {value}" for key in keys if (value := getattr(device, key)))
-    return f"{name} with {versions}" if versions else name
+    versions = dict.fromkeys(
+        f"{key} {' or '.join(ranges)}"
+        for rule in rules
+        for key, ranges in rule.when.conditions.items()
+        if key not in overlap.DEVICE_KEYS
+    )
+    return f"{name} with {' and '.join(versions)}" if versions else name
+
+
+def _unseen(rule: Rule, collected: Collected) -> str | None:
+    """A place that was not looked into, and that may hold tests of the rule."""
+    places = (*collected.unopened, *collected.unvisited)
+    return next((path for path in places if path == "." or rule.may_select_under(path)), None)
 
 
 class _Index:
@@ -143,6 +164,14 @@ class _Index:
         for test in collected.tests if collected else ():
             self._by_file[_file(test[0])].append(test)
         self._selected: dict[str, set[str]] = {}
+        self._unchecked: dict[str, dict[str, Rule]] = defaultdict(dict)
+
+    def unchecked(self) -> Iterator[Lint]:
+        """One note for each place whose tests ``unmatched`` could not see."""
+        for place, rules in self._unchecked.items():
+            message = f"{place} could not be collected here: {count(len(rules), 'rule')} unchecked"
+            hint = "--simulate or --address collects on other hardware"
+            yield Lint(min(rule.line for rule in rules.values()), message, hint, certain=False)
 
     def shared(self, first: Rule, second: Rule) -> str | None:
         ones, twos = self._selection(first), self._selection(second)
@@ -190,11 +219,10 @@ class _Index:
                 return
         folder = _file(pattern).partition("*")[0].rpartition("/")[0]
         path = folder if "*" in _file(pattern) else _file(pattern)
-        if not os.path.exists(self._root / path):
+        if path not in self._by_file and not _exists(self._matrix, self._root, path):
             yield _about(rule, f"{message}: there is no {path}", self._closest(pattern))
-        elif file := next((f for f in collected.unopened if alone.may_select_under(f)), None):
-            hint = f"{file} could not be collected here, or skipped itself"
-            yield _about(rule, message, hint, certain=False)
+        elif file := _unseen(alone, collected):
+            self._unchecked[file][rule.id] = rule
         else:
             function, bracket, _ = pattern.partition("[")
             exists = bool(bracket and self._named(f"{function}[*"))
@@ -218,7 +246,8 @@ class _Index:
     ) -> Lint:
         """Other hardware may collect other tests, and above all other parameters."""
         present = {device.hardware for device in collected.devices}
-        planned = {name for profile in self._matrix.profiles.values() for name in profile.hardware}
+        planned = {name for one in self._matrix.profiles.values() for name in one.hardware}
+        planned |= {name for one in self._matrix.suites.values() for name in one.hardware}
         absent = any(
             overlap.fits_device(rule.when, self._matrix.hardware[name].facts())
             for name in planned - present
