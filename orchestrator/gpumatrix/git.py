@@ -17,6 +17,7 @@ class Checkout(NamedTuple):
     commit: str | None = None
     branch: str | None = None
     changes: str = ""  # a hash of the uncommitted changes to tracked files, if there are any
+    untracked_code: bool = False  # Python files that git neither tracks nor ignores
 
 
 def git(root: Path, *arguments: str) -> str:
@@ -41,10 +42,11 @@ def describe(root: Path) -> Checkout:
     try:
         commit, branch = git(root, "rev-parse", "HEAD", "--abbrev-ref", "HEAD").splitlines()
         diff = git(root, "diff-index", "--patch", "--no-ext-diff", "--full-index", "HEAD", "--")
+        untracked = git(root, "ls-files", "--others", "--exclude-standard", "--", "*.py")
     except UsageError:
         return Checkout()
     if branch == "HEAD":  # CI systems check out a bare commit, and name its branch themselves
         names = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
         branch = next(filter(None, map(os.environ.get, names)), "")
     changes = hashlib.sha256(diff.encode()).hexdigest()[:16] if diff else ""
-    return Checkout(commit, branch or None, changes)
+    return Checkout(commit, branch or None, changes, bool(untracked))

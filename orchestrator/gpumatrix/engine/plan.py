@@ -36,7 +36,7 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
     profile = Profile("")
     if request.profile is not None:
         profile = _look_up("--profile", "profile", request.profile, matrix.profiles)
-    known = {name: _rooted(suite, request.root, matrix) for name, suite in matrix.suites.items()}
+    known = {name: rooted(suite, request.root, matrix) for name, suite in matrix.suites.items()}
     known_or_default = {DEFAULT_SUITE: Suite(DEFAULT_SUITE), **known}
     names = request.suites or profile.suites or known or [DEFAULT_SUITE]
     suites = {name: _look_up("--suite", "suite", name, known_or_default) for name in names}
@@ -111,17 +111,17 @@ def _relative(path: str, base: Path, root: Path) -> str:
     return os.path.relpath(full, root) + separator + test
 
 
-def _rooted(suite: Suite, root: Path, matrix: Matrix) -> Suite:
+def rooted(suite: Suite, root: Path, matrix: Matrix) -> Suite:
     """Paths are from the matrix's folder where they exist there, and else from the root."""
     folder = (root / matrix.path).parent if matrix.path else root
 
-    def rooted(path: str) -> str:
+    def from_root(path: str) -> str:
         beside = (folder / path.partition("::")[0]).exists()
         return _relative(path, folder if beside else root, root)
 
     if "--pyargs" in suite.args:
         return suite
-    return dataclasses.replace(suite, paths=tuple(map(rooted, suite.paths)))
+    return dataclasses.replace(suite, paths=tuple(map(from_root, suite.paths)))
 
 
 def _holds(outer: str, inner: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpumatrix.matrix import Matrix, Suite
 from gpumatrix.records import Result, RunKind
 
 DEFAULT_TIMEOUT = 600.0
@@ -50,6 +51,9 @@ class Job:
     root: Path | None = None  # another tree of the same project
     kind: RunKind = RunKind.RUN
     commit: str | None = None  # of that tree
+    matrix: Matrix | None = None  # of that tree: its rules judge the results
+    settings: Mapping[str, Suite] = field(default_factory=dict)  # the suites as that tree has them
+    import_roots: Sequence[str] = ()  # its folders that go before what is installed
     base_commit: str | None = None
     suites: Sequence[str] | None = None  # some of the session's
     hardware: Sequence[str] | None = None

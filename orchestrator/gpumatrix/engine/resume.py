@@ -38,7 +38,8 @@ def remember(request: Request, checkout: Checkout) -> dict[str, Any]:
     """What a run stores so that it can be resumed."""
     values = {name: _plain(getattr(request, name)) for name in (*_FIXED, *_KEPT)}
     driver = [socket.gethostname(), os.getpid(), psutil.Process().create_time()]
-    return {**values, "changes": checkout.changes, "driver": driver}
+    tree = {"changes": checkout.changes, "untracked_code": checkout.untracked_code}
+    return {**values, **tree, "driver": driver}
 
 
 def find_run(request: Request) -> tuple[int, Request]:

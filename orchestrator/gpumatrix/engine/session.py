@@ -172,6 +172,7 @@ class Session:
             outputs = within(project, [*self.request.outputs, Path(self.request.store_location)])
             digest = self._site.cluster.digest_of(root, outputs)
             roots = import_roots(project) if digest or root != project else ()
+            roots += tuple(job.import_roots)
             self._sources[root] = m.Source(str(root), str(project), roots, digest, outputs)
         return self._sources[root]
 
@@ -214,7 +215,7 @@ class Session:
                 **request,
                 "reproduce": {name: self._reproduce(name) for name in lanes.suites},
             },
-            rules=tuple(rule.as_json() for rule in self.matrix.rules),
+            rules=tuple(rule.as_json() for rule in (job.matrix or self.matrix).rules),
         )
         return self.store.begin_run(run)
 
@@ -246,11 +247,11 @@ class Session:
         collected: Tests | None = None,
     ) -> tuple[Ledger, dict[str, float]]:
         durations = functools.lru_cache(1)(self._durations)
-        ledger = Ledger(self.matrix, job, sink, durations, done)
+        ledger = Ledger(job.matrix or self.matrix, job, sink, durations, done)
         ledger.collected = collected
         for incident in lanes.incidents:
             ledger.tell(incident)
-        launches = Launches(self.request, job, self.suites, source)
+        launches = Launches(self.request, job, {**self.suites, **job.settings}, source)
         execution = Execution(self._site, self.request, job, ledger, sink, launches, progress)
         used = [d for d in self.devices if d.hardware in lanes.hardware]
         execution.timesheet.add_startup(self._startup * len(used))
