@@ -122,4 +122,4 @@ def test_added_rules_and_laxer_thresholds_are_told():
 def test_a_file_that_either_side_cannot_collect_has_lost_no_tests():
     base = ["a.py::t[1]", "a.py::t[2]", "a.py::u", "b.py::t", "c.py", "d/e.py::t", "f.py::t"]
     removed = removed_tests(base, ["a.py::u", "b.py", "c.py::t", "d"])
-    assert name_tests(removed) == "a.py::t (2 cases), f.py::t"
+    assert name_tests(removed) == ["a.py::t (2 cases)", "f.py::t"]

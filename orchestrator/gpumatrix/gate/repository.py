@@ -77,6 +77,9 @@ class Repository:
     def subject(self, commit: str) -> str:
         return _git(self.top, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
 
+    def ignores(self, path: Path) -> bool:
+        return self._ask("check-ignore", "--", str(path)) is not None
+
     def changed_files(self, base: str) -> list[Path]:
         """What differs between ``base`` and the working tree, untracked files included."""
         # `git diff` against the working tree would rewrite the index; `git status` need not.

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from gpumatrix.records import BAD_OUTCOMES
 from gpumatrix.store import rows
 from gpumatrix.store.store import Store
-from gpumatrix.store.tables import results, tests
+from gpumatrix.store.tables import measurements, results, tests
 
 _RECENT_RUNS = 10
 
@@ -24,3 +24,16 @@ def failed_lately(store: Store, *, simulated: bool) -> set[str]:
     )
     with store.reading() as connection:
         return {rows.test_name(name, exact) for name, exact in connection.execute(query)}
+
+
+def timed_tests(store: Store, run_id: int) -> list[tuple[str, str, str]]:
+    """The suite, hardware and id of each of a run's tests that measured something."""
+    query = (
+        select(tests.c.suite, measurements.c.hardware, tests.c.name, tests.c.exact)
+        .join_from(measurements, tests, tests.c.id == measurements.c.test_id)
+        .where(measurements.c.run_id == run_id)
+        .distinct()
+    )
+    with store.reading() as connection:
+        found = connection.execute(query)
+        return sorted((s, hardware, rows.test_name(*name)) for s, hardware, *name in found)

@@ -64,6 +64,11 @@ def same_failure(one: Result, other: Result, *, numbers: bool = True) -> bool:
     return not repeated or all(map(_close, _steady(ones), _steady(others)))
 
 
+def likeness(message: str) -> str:
+    """Equal for messages that differ only in numbers, addresses and folders."""
+    return _NUMBER.sub("\0", _INCIDENTAL.sub("_", message))
+
+
 def _of_failure(head: Result, base: Result | None) -> tuple[FindingKind, str]:
     new = FindingKind.NEW_FAILURE
     if base is None:
@@ -108,7 +113,7 @@ def _headline(attempt: Attempt) -> str:
 
 
 def _words(attempt: Attempt) -> str:
-    return _NUMBER.sub("\0", _headline(attempt))
+    return likeness(first_line(attempt.message))
 
 
 def _steady(attempts: Iterable[Attempt]) -> list[str | None]:

@@ -50,7 +50,7 @@ def removed_tests(base: Collection[str], head: Collection[str]) -> list[str]:
     return sorted(test for test in base if test not in kept and not test.startswith(prefixes))
 
 
-def name_tests(tests: Collection[str]) -> str:
+def name_tests(tests: Collection[str]) -> list[str]:
     """A short list in which the cases of one function count as one entry."""
     cases = Counter(test.partition("[")[0] for test in tests)
     single = {test.partition("[")[0]: test for test in tests}
@@ -58,7 +58,7 @@ def name_tests(tests: Collection[str]) -> str:
         single[name] if n == 1 else f"{name} ({count(n, 'case')})" for name, n in cases.items()
     ]
     rest = len(names) - _LISTED
-    return ", ".join(names[:_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return names[:_LISTED] + ([f"and {rest:,} more"] if rest > 0 else [])
 
 
 def _widenings(old: Rule, new: Rule) -> Iterator[str]:

@@ -45,12 +45,15 @@ class Rounds:
     def add(self, base: Sample, head: Sample) -> None:
         self.done += 1
         for key in self.open:
-            if pair := _pair(base.get(key), head.get(key)):
+            if pair := pair_of(base.get(key), head.get(key)):
                 self._trials[key].add(pair)
                 self._absences[key] = 0
             else:
                 self._absences[key] += 1
                 self._trials[key].open = self._absences[key] < _ABSENCES
+
+    def pairs(self, key: Benchmark) -> list[Pair]:
+        return self._trials[key].pairs
 
     def comparisons(self, hardware: str) -> list[Comparison]:
         return [
@@ -106,7 +109,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:,.2f} s"
 
 
-def _pair(base: Measurement | None, head: Measurement | None) -> Pair | None:
+def pair_of(base: Measurement | None, head: Measurement | None) -> Pair | None:
     if base is None or head is None:
         return None
     if not all(0 < side.seconds < math.inf for side in (base, head)):

@@ -1,0 +1,89 @@
+"""``gpumatrix bisect``."""
+
+import dataclasses
+import json as json_format
+from typing import Annotated
+
+import typer
+
+from gpumatrix.cli import options, run_options
+from gpumatrix.cli.gate import Budget, check_seconds
+from gpumatrix.errors import GpumatrixError, UsageError
+
+
+def bisect(
+    context: typer.Context,
+    test: Annotated[str, typer.Argument(metavar="TEST [-- PYTEST ARGS]", help="A test's id.")],
+    good: Annotated[
+        str, typer.Option("--good", metavar="REV", help="Where it still passed, or was fast.")
+    ],
+    bad: Annotated[
+        str, typer.Option("--bad", metavar="REV", help="Where it fails, or is slow.")
+    ] = "HEAD",
+    hardware: Annotated[
+        str | None,
+        typer.Option("--hardware", metavar="NAME", help="Needed if the pool has several kinds."),
+    ] = None,
+    matrix: options.MatrixFile = None,
+    suite: Annotated[
+        str | None, typer.Option("--suite", metavar="NAME", help="If several hold the test.")
+    ] = None,
+    address: run_options.Address = None,
+    simulate: run_options.Simulate = None,
+    timeout: run_options.Timeout = None,
+    collect_timeout: run_options.CollectTimeout = None,
+    retries: run_options.Retries = 1,
+    budget: Budget = None,
+    priority: run_options.Priority = 0,
+    wait: run_options.Wait = 0,
+    max_queue: run_options.MaxQueue = 4 * 3600,
+    store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
+    json: options.JsonFile = None,
+) -> None:
+    """Find the commit that broke or slowed a test. The checkout stays as it is."""
+    from gpumatrix.bisect.hunt import Hunt, Step
+    from gpumatrix.engine import Request, Session
+    from gpumatrix.gate.repository import Repository
+    from gpumatrix.report import files
+    from gpumatrix.report.wording import one_line
+
+    def show(step: Step) -> None:
+        line = f"{step.commit[:10]} {step.mark:4} {one_line(step.subject, 60)}"
+        print(f"{line} ({one_line(step.reason, 160)})", flush=True)
+
+    check_seconds("--budget", budget)
+    if json:
+        files.check_writable("--json", json)
+    request = Request(
+        paths=(test,),
+        pytest_args=run_options.pytest_args(context),
+        matrix=matrix,
+        suites=(suite,) if suite else (),
+        hardware=run_options.names([hardware or ""]),
+        address=address,
+        simulate=simulate,
+        timeout=timeout,
+        collect_timeout=collect_timeout,
+        retries=retries,
+        priority=priority,
+        wait=wait,
+        max_queue=max_queue,
+    )
+    repository = Repository.around(request.root)
+    ends = repository.resolve(good, "--good"), repository.resolve(bad, "--bad")
+    repository.between(*ends)
+    session = Session(request, with_store=False)
+    if len(session.suites) > 1:
+        raise UsageError(f"{test} is in the suites {', '.join(session.suites)}", "give --suite")
+    with session:
+        answer = Hunt(session, repository, test, budget, show).run(*ends)
+    found = answer.suspects[0] if len(answer.suspects) == 1 else None
+    if json:
+        document = {"format": 1, "commit": found, **dataclasses.asdict(answer)}
+        files.write(json, [json_format.dumps(document, indent=2), "\n"])
+    what = f"{'slowed' if answer.kind == 'slowdown' else 'broke'} {one_line(test)}"
+    what += f" on {answer.hardware}{' (SIMULATED)' * answer.simulated}"
+    commits = "\n".join(f"{c} {one_line(repository.subject(c))}" for c in answer.suspects)
+    if found is None:
+        raise GpumatrixError(f"some commits could not be tried; one of these {what}:\n{commits}")
+    print(f"\nThis commit {what}:\n{commits}")

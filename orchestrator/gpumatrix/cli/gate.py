@@ -1,0 +1,120 @@
+"""``gpumatrix gate``."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gpumatrix.cli import options, run_options
+from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.text import printable
+
+Budget = Annotated[
+    float | None,
+    typer.Option(
+        "--budget",
+        metavar="SECONDS",
+        help="For one comparison of speed on one hardware. Default: the matrix's, or 300.",
+    ),
+]
+
+
+def gate(
+    context: typer.Context,
+    base: Annotated[
+        str, typer.Option("--base", metavar="REV", help="What the change is to be merged into.")
+    ],
+    paths: run_options.Paths = None,
+    matrix: options.MatrixFile = None,
+    profile: run_options.ProfileName = None,
+    suite: run_options.SuiteNames = None,
+    hardware: run_options.HardwareNames = None,
+    address: run_options.Address = None,
+    simulate: run_options.Simulate = None,
+    workers_per_device: run_options.WorkersPerDevice = None,
+    timeout: run_options.Timeout = None,
+    collect_timeout: run_options.CollectTimeout = None,
+    retries: run_options.Retries = 1,
+    hunt_seconds: run_options.HuntSeconds = 120,
+    fail_fast: Annotated[
+        bool, typer.Option("--fail-fast", help="Stop at the first failure that proves to be new.")
+    ] = False,
+    budget: Budget = None,
+    fix_search: Annotated[
+        float,
+        typer.Option(
+            "--fix-search",
+            metavar="SECONDS",
+            help="For running tests on the base to see whether the change has fixed them.",
+        ),
+    ] = 10,
+    priority: run_options.Priority = 0,
+    wait: run_options.Wait = 0,
+    max_queue: run_options.MaxQueue = 4 * 3600,
+    store: options.StoreLocation = options.DEFAULT_STORE,
+    json: options.JsonFile = None,
+    junit: options.JunitFile = None,
+    markdown: options.MarkdownFile = None,
+    html: options.HtmlFile = None,
+    pushgateway: run_options.PushgatewayUrl = None,
+) -> None:
+    """Block what the working tree has broken or slowed since its merge base with REV."""
+    from gpumatrix.engine import Request, Session
+    from gpumatrix.gate.installs import refuse_installing_setup
+    from gpumatrix.gate.repository import Repository
+    from gpumatrix.report.progress import progress_for
+
+    check_seconds("--budget", budget)
+    check_seconds("--fix-search", fix_search)
+    request = Request(
+        paths=tuple(paths or ()),
+        pytest_args=run_options.pytest_args(context),
+        matrix=matrix,
+        profile=profile,
+        suites=run_options.names(suite),
+        hardware=run_options.names(hardware),
+        address=address,
+        simulate=simulate,
+        workers_per_device=workers_per_device,
+        timeout=timeout,
+        collect_timeout=collect_timeout,
+        retries=retries,
+        hunt_seconds=hunt_seconds,
+        store=store,
+        priority=priority,
+        wait=wait,
+        max_queue=max_queue,
+        fail_fast=fail_fast,
+        outputs=[path for path in (json, junit, markdown, html) if path],
+    )
+    repository = Repository.around(request.root)
+    commit = repository.merge_base(base)
+    session = Session(request, progress_for())
+    refuse_installing_setup(session.suites.values())
+    with session:
+        from gpumatrix.gate.check import Check
+        from gpumatrix.gate.tree import exported
+        from gpumatrix.report.gate_github import announce
+        from gpumatrix.report.publish import Outputs, publish
+
+        outputs = Outputs(json, junit, markdown, html, pushgateway)
+        outputs.check()
+        with exported(session, repository, commit) as tree:
+            run = Check(session, tree, budget=budget, fix_search=fix_search, say=say).run()
+        code = run.exit_code
+        announce(session.store, run.id, session.request.root, repository.top)
+        try:
+            publish(session.store, run.id, outputs)
+        except GpumatrixError as error:
+            print(error, file=sys.stderr)
+            code = code or error.exit_code
+    raise typer.Exit(code)
+
+
+def check_seconds(option: str, seconds: float | None) -> None:
+    if seconds is not None and not seconds >= 0:
+        raise UsageError(f"{option}: {seconds:g} is not 0 or more")
+
+
+def say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)

@@ -1,0 +1,175 @@
+"""The base's side of a gate: which tests it has, and how they fare there."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from functools import cached_property
+
+from gpumatrix.engine import Job, Session
+from gpumatrix.engine.request import DEFAULT_TIMEOUT
+from gpumatrix.engine.sinks import Tests
+from gpumatrix.gate.tree import Tree
+from gpumatrix.records import BAD_OUTCOMES, Incident, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.schedule.docket import UNCONFIRMED
+
+Lane = tuple[str, str]  # suite and hardware
+Key = tuple[str, str, str]  # suite, hardware and test
+
+_RUNS_CONSULTED = 20
+_LEAST_PATIENCE = 30.0
+
+
+def key_of(result: Result) -> Key:
+    return result.suite, result.hardware, result.test
+
+
+def by_lane(keys: Iterable[Key]) -> dict[Lane, set[str]]:
+    lanes: dict[Lane, set[str]] = defaultdict(set)
+    for suite, hardware, test in keys:
+        lanes[suite, hardware].add(test)
+    return dict(lanes)
+
+
+def is_settled(result: Result) -> bool:
+    """False for what a stopped run left undone, or had no time to retry."""
+    return result.outcome is not Outcome.NOT_RUN and UNCONFIRMED not in result.message
+
+
+class Base:
+    def __init__(self, session: Session, tree: Tree, head: Run) -> None:
+        self._session, self.tree, self._head = session, tree, head
+        self._answers: dict[Key, Result] = {}
+
+    @cached_property
+    def collected(self) -> Tests:
+        """Builds the base and collects it, wherever the head has run."""
+        suites = [name for name in self._head.suites if name in self.tree.suites]
+        used = {device.hardware for device in self._session.store.devices(self._head.id)}
+        if not (suites and used):
+            return Tests()
+        job = dataclasses.replace(self.tree.job, suites=suites, hardware=sorted(used))
+        return self._session.collect(job)
+
+    @cached_property
+    def uncollected(self) -> dict[Key, Result]:
+        """The files, folders and conftests that the base cannot import, or skips as a whole."""
+        return {key_of(result): result for result in self.collected.results}
+
+    @cached_property
+    def problems(self) -> dict[Lane, Incident]:
+        """Why pytest could not even start, where it could not."""
+        return {
+            (incident.suite, incident.hardware): incident
+            for incident in self.collected.incidents
+            if incident.suite and incident.hardware and incident.effect is not Verdict.PASS
+        }
+
+    @cached_property
+    def gpus(self) -> dict[Key, int]:
+        """The base's tests, and the number of devices that each needs."""
+        return {(*lane, t.id): t.gpus for lane, tests in self.collected.items() for t in tests}
+
+    def obstacle(self, key: Key) -> Result | None:
+        """The file or folder that keeps a test from being collected on the base."""
+        suite, hardware, test = key
+        if key in self.uncollected or key in self.gpus:
+            return self.uncollected.get(key)
+        whole_lane = (suite, hardware) not in self.collected
+        for (*lane, path), result in self.uncollected.items():
+            inside = whole_lane or test.startswith((f"{path}::", f"{path}/"))
+            if inside and lane == [suite, hardware]:
+                return result
+        return None
+
+    def answers(self, heads: Sequence[Result]) -> dict[Key, Result | None]:
+        """The base's result for each, from the store or else by running it; None if it has none."""
+        missing = self._recall(heads)
+        while missing:  # more than once under pytest's --maxfail
+            run = self._session.execute(self._job(missing))
+            if run.interrupted:
+                raise KeyboardInterrupt
+            self._learn(self._session.store.results(run.id))
+            left = [head for head in missing if key_of(head) not in self._answers]
+            missing = left if len(left) < len(missing) else []
+        return self._known(heads)
+
+    def glance(self, heads: Sequence[Result]) -> dict[Key, Result | None]:
+        """Like ``answers``, for tests that pass on the head: one that hangs is not waited for."""
+        if missing := self._recall(heads):
+            patience = max(_LEAST_PATIENCE, 10 * max(head.duration for head in missing))
+            settings = {
+                name: dataclasses.replace(s, timeout=min(s.timeout or DEFAULT_TIMEOUT, patience))
+                for name, s in self.tree.suites.items()
+            }
+            job = dataclasses.replace(self._job(missing), settings=settings)
+            self._learn(self._session.probe(job).results)
+        return self._known(heads)
+
+    def known_to_fail(self) -> set[Key]:
+        outcomes = [*BAD_OUTCOMES, Outcome.XFAILED]
+        store = self._session.store
+        return {
+            key_of(result)
+            for run in self._stored_runs
+            for result in store.results(run.id, outcomes=outcomes, with_attempts=False)
+        }
+
+    def _job(self, heads: Sequence[Result]) -> Job:
+        return dataclasses.replace(
+            self.tree.job,
+            only=by_lane(map(key_of, heads)),
+            hardware=sorted({head.hardware for head in heads}),
+            # A second attempt tells a flaky test, and which numbers in a message are random.
+            retries=max(1, self._session.request.retries),
+        )
+
+    def _learn(self, results: Iterable[Result]) -> None:
+        self._answers |= {key_of(result): result for result in results if is_settled(result)}
+
+    def _known(self, heads: Sequence[Result]) -> dict[Key, Result | None]:
+        return {key: self._answers.get(key) or self.obstacle(key) for key in map(key_of, heads)}
+
+    def _recall(self, heads: Sequence[Result]) -> list[Result]:
+        """Take what the store knows, and return the tests that are left to run."""
+        wanted: Mapping[Key, Result] = {
+            key: head
+            for head in heads
+            if (key := key_of(head)) in self.gpus and key not in self._answers
+        }
+        for run in self._stored_runs:
+            for key in wanted.keys() - self._answers.keys():
+                suite, hardware, test = key
+                found = self._session.store.results(
+                    run.id, suite=suite, hardware=hardware, test=test
+                )
+                self._learn([each for each in found if self._still_holds(each, wanted[key])])
+        return [head for key, head in wanted.items() if key not in self._answers]
+
+    def _still_holds(self, stored: Result, head: Result) -> bool:
+        then, now = stored.deciding, head.deciding
+        expired = {rule.id for rule in self.tree.matrix.rules if rule.expired(date.today())}
+        return bool(then and now and then.facts == now.facts and stored.rule not in expired)
+
+    @cached_property
+    def _stored_runs(self) -> list[Run]:
+        """Runs of exactly the base's code, with its rules and with the gate's arguments."""
+        runs = self._session.store.runs(
+            kind=(RunKind.RUN, RunKind.PROBE),
+            commit=self.tree.commit,
+            dirty=False,
+            simulated=self._head.simulated,
+            limit=_RUNS_CONSULTED,
+        )
+        rules = json.dumps([rule.as_json() for rule in self.tree.matrix.rules], sort_keys=True)
+        same = ("pytest_args", "matrix", "timeout")
+        return [
+            run
+            for run in runs
+            if not run.request.get("untracked_code")
+            and json.dumps(run.rules, sort_keys=True) == rules
+            and all(run.request.get(name) == self._head.request.get(name) for name in same)
+        ]
