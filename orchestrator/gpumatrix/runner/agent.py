@@ -57,6 +57,7 @@ class Agent:
         self._urgent = False
         self._broken: str | None = None
         self._news = threading.Condition()
+        self._in_order = ThreadPoolExecutor(1)
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(256))
         self._loop.set_exception_handler(self._on_error)
@@ -217,7 +218,7 @@ class Agent:
         held_back: list[Preload] = []
 
         def preload(imports: Preload) -> None:
-            self._begin(asyncio.to_thread(server.preload, imports))
+            self._in_order.submit(server.preload, imports)
 
         # Importing beside a benchmark that runs on the processors would disturb it.
         on_imports: Callable[[Preload], None] = preload

@@ -12,7 +12,7 @@ from gpumatrix.runner.params import fingerprint, params_of
 from gpumatrix.runner.xdist_role import group_of
 from gpumatrix.text import printable
 
-_BENCHMARK_FIXTURES = frozenset({"gpu_benchmark", "benchmark"})
+_BENCHMARKS = {"gpu_benchmark": "gpumatrix.runner.plugin", "benchmark": "pytest_benchmark.plugin"}
 
 
 class Collection:
@@ -74,7 +74,8 @@ def _gpus(item: pytest.Item) -> int:
 
 
 def _alone(item: pytest.Item) -> bool:
-    fixtures = getattr(item, "fixturenames", ())
-    return bool(item.get_closest_marker("exclusive")) or not _BENCHMARK_FIXTURES.isdisjoint(
-        fixtures
-    )
+    """Marked exclusive, or a benchmark. A suite's own fixture or parameter may have that name."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    homes = (d.func.__module__ for name in _BENCHMARKS for d in definitions.get(name, ()))
+    is_benchmark = any(home in _BENCHMARKS.values() for home in homes)
+    return is_benchmark or item.get_closest_marker("exclusive") is not None

@@ -12,9 +12,9 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from gpumatrix.runner.wire import Import
+from gpumatrix.runner.wire import Import, Preload
 
 _HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"})
 # Without one of these, a cold start is quick enough.
@@ -25,39 +25,44 @@ _OWN = "PYTEST_"
 class ImportWatcher:
     """A finder that finds nothing, and notes what is looked for."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root + os.sep
+    def __init__(self, root: str, tell: Callable[[Preload], None]) -> None:
+        self._root, self._tell = root + os.sep, tell
         self._at_start = dict(os.environ)
         self._settled: dict[str, str | None] | None = None
-        self._seen: list[tuple[str, dict[str, str | None]]] = []
+        self._seen: dict[str, dict[str, str | None]] = {}
+        self._libraries: set[str] = set()
         self._last: tuple[object, dict[str, str | None]] = (None, {})
+        self._thread = (os.getpid(), threading.get_ident())
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name.partition(".")[0] in _HEAVY:
-            changes = self._changes()
-            # What one test has put into the environment must not shape other processes.
-            if self._settled is None or changes == self._settled or "." in name:
-                self._seen.append((name, changes))
+        library, dot, _ = name.partition(".")
+        if library not in _HEAVY or (os.getpid(), threading.get_ident()) != self._thread:
+            return
+        changes = self._changes()
+        # What one test has put into the environment must not shape other processes.
+        if self._settled is None or changes == self._settled:
+            self._seen.pop(name, None)  # that was only a look whether it is installed
+            self._seen[name] = changes
+        if dot and library in self._seen and library not in self._libraries:
+            # It is being imported now, and the server can do the same meanwhile.
+            self._libraries |= {library} if self._is_installed(library) else set()
+            self.report()
 
     def settle(self) -> None:
         """Collection is over."""
         self._settled = self._changes()
+        self.report()
 
-    def news(self) -> tuple[Import, ...]:
-        """The imports so far, once they include a library that is slow to import."""
-        seen, self._seen = self._seen, []
-        libraries = {name for name, _ in seen if "." not in name and self._is_installed(name)}
-        if not libraries & _WORTH_IT:
-            return ()
-        return tuple(
-            Import(name, env, getattr(sys.modules[name], "__file__", None))
-            for name, env in seen
-            if name in sys.modules and name.partition(".")[0] in libraries
-        )
+    def report(self) -> None:
+        if self._seen and self._libraries & _WORTH_IT:
+            done = [n for n in self._seen if n in sys.modules and _top(n) in self._libraries]
+            imports = (Import(name, self._seen.pop(name), _file(name)) for name in done)
+            if done:
+                self._tell(Preload(tuple(imports)))
 
     def _is_installed(self, name: str) -> bool:
-        file = getattr(sys.modules.get(name), "__file__", None)
-        return isinstance(file, str) and ("-packages" in file or not file.startswith(self._root))
+        file = _file(name)
+        return file is not None and ("-packages" in file or not file.startswith(self._root))
 
     def _changes(self) -> dict[str, str | None]:
         raw = getattr(os.environ, "_data", os.environ)  # decoding it for each module is slow
@@ -75,8 +80,12 @@ def preload(imports: Sequence[Import]) -> bool:
             spec = importlib.util.find_spec(module)
             if spec is None or spec.origin != origin:
                 return False
-        with _environment(env), contextlib.suppress(Exception):
-            importlib.import_module(module)
+        try:
+            with _environment(env):
+                importlib.import_module(module)
+        except Exception:  # some submodules exist only as their package's doing
+            if "." not in module:
+                return False
     _hash_triton()
     return threading.active_count() == 1 and not _touched_a_device()
 
@@ -87,6 +96,15 @@ def reseed() -> None:
         random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _file(library: str) -> str | None:
+    file = None if "." in library else getattr(sys.modules.get(library), "__file__", None)
+    return file if isinstance(file, str) else None
 
 
 def _hash_triton() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 import socket
 import subprocess
 import tempfile
@@ -24,7 +25,8 @@ class ForkServer:
         self._channel: Channel | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._lock = threading.Lock()
-        self._preloaded = False
+        self._preloaded: set[str] = set()
+        self._stays_cold = False
 
     @property
     def output(self) -> str:
@@ -38,11 +40,12 @@ class ForkServer:
             self._send(spawn, fds)
 
     def preload(self, imports: Preload) -> None:
-        """Once only: a server that these imports ended comes back without them."""
+        """Each module once only, and none after imports have ended a server."""
         with self._lock:
-            if not self._preloaded:
-                self._preloaded = True
-                self._send(imports, [])
+            new = tuple(one for one in imports.imports if one.module not in self._preloaded)
+            if new and not self._stays_cold:
+                self._preloaded.update(one.module for one in new)
+                self._send(Preload(new), [])
 
     def close(self) -> None:
         """Its workers have keepers of their own, and go on."""
@@ -57,6 +60,11 @@ class ForkServer:
             self._channel.send_with_fds(message, fds)
 
     def _launch(self) -> None:
+        # One that was killed from outside learns its imports again, from its next worker.
+        self._stays_cold |= (
+            self._process is not None and self._process.returncode != -signal.SIGKILL
+        )
+        self._preloaded.clear()
         self.close()
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)

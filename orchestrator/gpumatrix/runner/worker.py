@@ -31,7 +31,6 @@ from gpumatrix.runner.wire import (
     Channel,
     Collecting,
     Leaving,
-    Preload,
     Spawn,
     Started,
 )
@@ -59,11 +58,12 @@ def run(spawn: Spawn, channel: int, tokens: int) -> int:
     sys.path.append(spawn.source.root)
     if spawn.source.root != spawn.source.project:
         Redirect(spawn.source.project, spawn.source.root).install()
-    watcher = preload.ImportWatcher(spawn.source.root)
+    agent = Channel.of(channel)
+    watcher = preload.ImportWatcher(spawn.source.root, agent.send)
     sys.meta_path.insert(0, watcher)
     arguments = ["-p", "no:gpumatrix", "--no-header", "--no-summary"]
     sys.argv = ["pytest", *arguments, *spawn.start.launch.arguments]
-    worker = Worker(spawn, Channel.of(channel), tokens, role, watcher)
+    worker = Worker(spawn, agent, tokens, role, watcher)
     return int(pytest.main(sys.argv[1:], plugins=[plugin, pytest_benchmark, role, worker]))
 
 
@@ -160,14 +160,14 @@ class Worker:
         self._choose_next_at_teardown(session)
         gc.freeze()  # collected tests and their imports stay; walking them again is wasted time
         facts = with_versions(self._spawn.start.launch.facts)
-        self._send(*self._imports(), Ready(self._id, facts, _CLOCKS[0]() - self._collection_began))
+        self._send(Ready(self._id, facts, _CLOCKS[0]() - self._collection_began))
         case = self._take() if self._await_batch() else None
         news: list[object] = []
         while case is not None:
             # One write ends a test and begins the next: no moment belongs to neither.
             self._send(*news, Started(case.test, _own_timeout(case.item)))
             finished = self._run(case)
-            news = [*self._imports(), finished]
+            news = [finished]
             if finished.outcome is Outcome.FAULTED:
                 self._send(finished, Leaving(None))
                 os._exit(0)  # tearing down on a broken device only adds errors
@@ -179,8 +179,8 @@ class Worker:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._tally.add(report)
 
-    def pytest_internalerror(self, excrepr: object) -> None:
-        print(excrepr, file=sys.__stderr__)
+    def pytest_internalerror(self, excrepr: object, excinfo: Any) -> None:
+        print(f"{excrepr}\nE INTERNALERROR {excinfo.exconly()}", file=sys.__stderr__)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         print(f"E {excinfo.exconly()}", file=sys.__stderr__)
@@ -263,9 +263,6 @@ class Worker:
             self._send(Collected(self._id, tests, [*self._files.values()], self._maxfail, rootdir))
         self._batch = deque(message.tests)
         return bool(self._batch)
-
-    def _imports(self) -> list[Preload]:
-        return [Preload(imports)] if (imports := self._watcher.news()) else []
 
     def _send(self, *messages: object) -> None:
         if getpid() != self._pid:  # a test forked, and its child has come back into pytest
