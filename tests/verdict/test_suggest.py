@@ -84,6 +84,16 @@ def test_a_whole_file_is_one_pattern():
     assert "tests: 'a.py::*'\n" in suggested(everything)
 
 
+def test_failures_without_a_pattern_are_one_list_and_not_many_rules():
+    everything = [
+        Result(f"a.py::t{f}[{k}]", "s", "L4", outcome, params={"K": str(k)})
+        for f in range(9)
+        for k in range(10)
+        for outcome in [Outcome.FAILED if k in (f, f + 1) else Outcome.PASSED]
+    ]
+    assert suggested(everything).count("- id:") == 1
+
+
 def test_no_rule_is_better_than_one_that_covers_too_much():
     failure = Result("a.py::t[*]", "s", "L4", Outcome.FAILED)
     assert suggest([failure], [Result("a.py::t[+]", "s", "L4", Outcome.PASSED)], ()) == ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -25,15 +25,25 @@ def _fits(parts: Sequence[str], text: str) -> bool:
 class Patterns:
     """Several patterns; a text is ``in`` them if any matches."""
 
-    __slots__ = ("_literal", "_wild", "texts")
+    __slots__ = ("_by_file", "_literal", "_wild")
 
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self.texts = tuple(texts)
-        self._literal = frozenset(text for text in self.texts if "*" not in text)
-        self._wild = tuple(text.split("*") for text in self.texts if "*" in text)
+    def __init__(self, texts: Sequence[str] = ()) -> None:
+        self._literal = frozenset(text for text in texts if "*" not in text)
+        self._wild = tuple(text.split("*") for text in texts if "*" in text)
+        # A generated rule can have thousands, of which few are about any one file.
+        self._by_file: dict[str | None, list[list[str]]] = {}
+        for parts in self._wild:
+            file, separator, _ = parts[0].partition("::")
+            self._by_file.setdefault(file if separator else None, []).append(parts)
 
     def __contains__(self, text: str) -> bool:
-        return text in self._literal or any(_fits(parts, text) for parts in self._wild)
+        if text in self._literal:
+            return True
+        for file in (text.partition("::")[0], None):
+            for parts in self._by_file.get(file, ()):
+                if _fits(parts, text):
+                    return True
+        return False
 
     def match_all_under(self, prefix: str) -> bool:
         """Whether one pattern matches every text that starts with ``prefix``."""

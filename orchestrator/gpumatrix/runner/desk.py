@@ -38,6 +38,9 @@ def install(config: pytest.Config, file: str) -> None:
     path = Path(file)
     if not path.exists() and (config.rootpath / path).exists():  # from addopts, in a subfolder
         path = config.rootpath / path
+    if path.is_dir() or path.suffix == ".py" or "::" in file:
+        hint = "name the matrix, or put the option after the tests"
+        raise pytest.UsageError(f"--hardware-matrix took {file} for its FILE\nhint: {hint}")
     visible = cards.discover()
     try:
         matrix = load_matrix(path)

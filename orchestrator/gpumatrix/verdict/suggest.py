@@ -26,6 +26,7 @@ EXPECTATION = {
     Outcome.FAULTED: Expect.FAULT,
 }
 _FEW = 3  # so many ids are clearer, and narrower, than a wildcard
+_MOST_SELECTIONS = 6
 _ERROR_WORDS = 12
 
 
@@ -52,6 +53,8 @@ def describe(inside: Tests, outside: Tests) -> list[Selection]:
     for function, members in sorted(_by_function(inside).items()):
         one = _describe_function(function, members, others.get(function, {}))
         merged[json.dumps(one.params)].append(one)
+    if len(merged) > _MOST_SELECTIONS:  # no pattern to it: a list is easier to read, and to match
+        return [Selection(tuple(sorted(inside)))]
     open_files = {_file(test) for test in outside}
     return [
         Selection(
