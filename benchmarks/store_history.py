@@ -185,6 +185,7 @@ def addresses(nightlies):
         "scrape": "metrics",
         "matrix": "",
         "a red cell": "?suite=correctness&hardware=B200",
+        "a cause": "?" + urlencode({"cause": "RuntimeError: CUDA error: misaligned address"}),
         "search": "?q=rowwise+42",
         "last page of tests": "?page=60",
         "test": "test?" + urlencode({"suite": "correctness", "test": failing}),

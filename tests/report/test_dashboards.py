@@ -14,8 +14,11 @@ from urllib.parse import quote, urlencode
 import psutil
 import pytest
 
+from gpumatrix.store import Store
+from tests.projects import is_gone
+from tests.report import scenes
 from tests.report.helpers import fetch, prometheus, pushgateway, query, serve_command, served
-from tests.store.servers import eventually, free_port, program, running
+from tests.store.servers import eventually, free_port, program
 
 ROOT = Path(__file__).parents[2]
 DASHBOARDS = ROOT / "dashboards"
@@ -23,8 +26,6 @@ BOARDS = sorted((DASHBOARDS / "grafana" / "dashboards").glob("*.json"))
 
 MATRIX = """
 version: 1
-hardware:
-  cpu: {peak_tflops: {fp32: 1}, bandwidth_tbps: 0.1}
 suites:
   unit: {paths: [test_unit.py]}
   speed: {paths: [test_speed.py], kind: benchmark}
@@ -32,21 +33,21 @@ profiles:
   nightly: {hardware: [cpu]}
 """
 UNIT = """
-import pathlib, time, pytest
+import time, pytest
 
 @pytest.mark.parametrize("n", range(3))
 def test_sum(n):
     assert n < {limit}
 
 def test_waits():
-    while pathlib.Path({hold!r}).exists():
+    while (NOTES / "hold").exists():
         time.sleep(0.05)
 """
 SPEED = """
 import time
 
 def test_sleep(gpu_benchmark):
-    gpu_benchmark(lambda: time.sleep(0.002), flops=1e9, bytes=1e6, dtype="fp32", name="a [b]")
+    gpu_benchmark(lambda: time.sleep(0.002), flops=1e9, bytes=1e6, name="a [b]")
 """
 
 
@@ -88,10 +89,10 @@ def values(url, expr):
     return [value for _, value in query(url, expr)]
 
 
-def check_panel(panel, prometheus_url, pages_url):
+def check_panel(panel, profile, prometheus_url, pages_url):
     """Its query has data, and its link, filled in from that data, leads to a page."""
     (target,) = panel["targets"]
-    expr = target["expr"].replace("$profile", "nightly").replace("$hardware", ".*")
+    expr = target["expr"].replace("$profile", profile).replace("$hardware", ".*")
     expr = expr.replace("${benchmark:raw}", "").replace("$__rate_interval", "1m")
     now = time.time()
     when = {"start": now - 600, "end": now, "step": 1} if target["range"] else {}
@@ -101,7 +102,7 @@ def check_panel(panel, prometheus_url, pages_url):
     found = json.loads(text)["data"]["result"]
     assert found, f"{panel['title']}: no data for {expr}"
     labels = found[0]["metric"]
-    known = {"profile": "nightly", "__data.fields[0]": labels.get("suite")}
+    known = {"profile": profile, "__data.fields[0]": labels.get("suite")}
     known["__field.name"] = labels.get("hardware")
     for prefix in ("__data.fields.", "__field.labels."):
         known |= {prefix + name: value for name, value in labels.items()}
@@ -109,65 +110,65 @@ def check_panel(panel, prometheus_url, pages_url):
     address = link["url"].replace("${pages:raw}", pages_url)
     address = re.sub(r"\$\{(.*?):percentencode\}", lambda m: quote(known[m[1]], safe=""), address)
     status, page = fetch(address)
-    assert (status, "No test matches" in page) == (200, False), address
+    assert status == 200, address
+    assert ("No test matches" in page) == ("outcome=flaky" in address), address
 
 
-def test_from_real_runs_to_panels_and_a_firing_alert(tmp_path):
+def test_from_real_runs_to_panels_and_a_firing_alert(project, tmp_path):
     program("prometheus")
-    project, hold = tmp_path / "project", tmp_path / "hold"
-    project.mkdir()
-    (project / "hardware_matrix.yaml").write_text(MATRIX)
-    (project / "test_speed.py").write_text(SPEED)
-    (project / "test_unit.py").write_text(UNIT.format(limit=3, hold=str(hold)))
+    project.write({"hardware_matrix.yaml": MATRIX, "test_speed.py": SPEED})
+    project.write({"test_unit.py": UNIT.format(limit=3)})
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org"]
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
-        subprocess.run([*git, *arguments], cwd=project, check=True)
-    command = [sys.executable, "-m", "gpumatrix"]
-    nightly = [*command, "run", "--profile", "nightly", "--retries", "0"]
+        subprocess.run([*git, *arguments], cwd=project.root, check=True)
+    location = str(project.root / ".gpumatrix")
+    with Store.open(location) as store:
+        # Only a GPU has a roofline, so that one panel is fed by stored results.
+        scenes.nightlies(store, 1, profile="stored")
+    nightly = ["--profile", "nightly", "--retries", "0"]
     (tmp_path / "token").write_text("sesame")
     options = ["--prometheus", "--prometheus-port", free_port(), "--token-file", tmp_path / "token"]
 
     with (
-        serve_command(*options, cwd=project) as (server, said),
-        served(str(project / ".gpumatrix")) as pages,
+        serve_command("--store", location, *options) as (server, said),
+        served(location) as pages,
         pushgateway() as gateway,
         prometheus(tmp_path, scraping(gateway)) as behind_gateway,
     ):
         scraper = said["Prometheus"]
-        hold.touch()
-        with running(nightly, cwd=project) as first:
-            eventually(
-                lambda: values(scraper, 'gpumatrix_progress_tests{state="planned"} > 0'), 180
-            )
-            hold.unlink()
-            assert first.wait() == 0
-        (project / "test_unit.py").write_text(UNIT.format(limit=1, hold=str(hold)))
-        report = ["--pushgateway", gateway, "--json", tmp_path / "second.json"]
-        assert subprocess.run([*nightly, *report], cwd=project).returncode == 1
-        gate = [*command, "gate", "--base", "HEAD", "--suite", "unit", "--retries", "0"]
-        assert subprocess.run(gate, cwd=project).returncode == 1
+        (project.notes / "hold").touch()
+        first = project.start(*nightly)
+        eventually(lambda: values(scraper, 'gpumatrix_progress_tests{state="planned"} > 0'), 180)
+        (project.notes / "hold").unlink()
+        assert first.wait().code == 0
+        project.write({"test_unit.py": UNIT.format(limit=1)})
+        second = project.run(*nightly, "--pushgateway", gateway)
+        gate = project.run("--base", "HEAD", "--suite", "unit", "--retries", "0", command="gate")
+        assert (second.code, gate.code) == (1, 1), (second, gate)
 
-        results = json.loads((tmp_path / "second.json").read_text())["results"]
-        (tflops,) = [m["tflops"] for result in results for m in result["measurements"]]
+        (measured,) = second.result("test_sleep")["measurements"]
         firing = 'ALERTS{alertname="GpumatrixNewFailures", alertstate="firing", suite="unit"}'
         for url in (scraper, behind_gateway):
             assert eventually(lambda url=url: values(url, firing)) == [1]
-            counts = {m["outcome"]: n for m, n in query(url, 'gpumatrix_tests{suite="unit"} > 0')}
-            assert counts == {"passed": 2, "failed": 2}
-            assert values(url, 'gpumatrix_benchmark_tflops{profile="nightly"}') == [tflops]
+            counts = query(url, 'gpumatrix_tests{profile="nightly", suite="unit"} > 0')
+            assert {labels["outcome"]: n for labels, n in counts} == {"passed": 2, "failed": 2}
+            assert values(url, 'gpumatrix_benchmark_tflops{profile="nightly"}') == [
+                measured["tflops"]
+            ]
         eventually(
             lambda: values(scraper, 'gpumatrix_recent_gate_findings{kind="new_failure"} == 2')
         )
         for board in BOARDS:
             for panel in json.loads(board.read_text())["panels"]:
-                check_panel(panel, scraper, pages)
+                profile = "stored" if "roofline" in panel["title"] else "nightly"
+                check_panel(panel, profile, scraper, pages)
 
         (local,) = psutil.Process(server.pid).children()
         assert {c.laddr.ip for c in local.net_connections() if c.status == "LISTEN"} == {
             "127.0.0.1"
         }
         server.kill()
-        eventually(lambda: not local.is_running() or local.status() == psutil.STATUS_ZOMBIE)
+        eventually(lambda: is_gone(local.pid))
 
 
 def scraping(gateway):

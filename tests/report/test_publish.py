@@ -172,6 +172,13 @@ def test_a_test_that_looks_like_a_flag_is_not_taken_for_one():
     assert shlex.split(wording.reproduce(Run(), result("-x.py::t")))[2] == "./-x.py::t"
 
 
+def test_the_command_starts_from_the_projects_root_and_not_from_pytests():
+    run = Run(request={"rootdirs": {"unit": "libs/a"}})
+    polluted = result("t.py::t[../x]", polluter="u.py::u")
+    assert shlex.split(wording.reproduce(run, polluted))[2] == "libs/a/t.py::t[../x]"
+    assert shlex.split(wording.reproduce_pollution(polluted, run))[1] == "libs/a/u.py::u"
+
+
 def test_summaries_stay_small(store, reports):
     long = ("é" * 400 + "\n") * 50
     results = [result(f"t{i}", "failed", message=f"{i} {long}", log=long) for i in range(40)]

@@ -12,10 +12,12 @@ from gpumatrix.store import Store
 from gpumatrix.text import count
 
 
-def history_of(store: Store, run: Run, suggestions: int = 5) -> history.Summary | None:
+def history_of(store: Store, run: Run, suggest_up_to: int = 30_000) -> history.Summary | None:
+    """Finding rules for failures reads their files' results; only smaller runs get that unasked."""
     if store.is_pruned(run.id):
         return None  # without its results, every old failure would look fixed
-    return history.summarize(store, run.id, most_suggestions=suggestions)
+    size = sum(counts.total() for counts in store.counts(run.id).values())
+    return history.summarize(store, run.id, most_suggestions=5 if size <= suggest_up_to else 0)
 
 
 def summary_of(

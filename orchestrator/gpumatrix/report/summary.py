@@ -192,7 +192,7 @@ def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
         if result.polluter:
             headline = f"On {result.hardware}, fails after {result.polluter}"
             return Entry(
-                headline, "warn", message, tests, command=wording.reproduce_pollution(result)
+                headline, "warn", message, tests, command=wording.reproduce_pollution(result, run)
             )
         known = f" (rule {result.rule})" if result.rule else ""
         return Entry(f"On {result.hardware}, failed and then passed{known}", "warn", message, tests)

@@ -93,17 +93,28 @@ def shell_word(word: str) -> str:
 def reproduce(run: Run, result: Result) -> str:
     """The command that runs one test again as this run did."""
     before = run.request.get("reproduce", {}).get(result.suite, [])
-    words = ["gpumatrix", "run", *before, _argument(result.test), "--hardware", result.hardware]
+    words = [
+        "gpumatrix",
+        "run",
+        *before,
+        _argument(run, result, result.test),
+        "--hardware",
+        result.hardware,
+    ]
     if pytest_args := run.request.get("pytest_args"):
         words += ["--", *pytest_args]
     return " ".join(shell_word(str(word)) for word in words)
 
 
-def reproduce_pollution(result: Result) -> str:
+def reproduce_pollution(result: Result, run: Run | None = None) -> str:
     """Only plain pytest promises to run both tests in one process, in this order."""
-    tests = (_argument(test) for test in (result.polluter, result.test) if test)
+    tests = (_argument(run, result, test) for test in (result.polluter, result.test) if test)
     return " ".join(["pytest", *map(shell_word, tests)])
 
 
-def _argument(test: str) -> str:
+def _argument(run: Run | None, result: Result, test: str) -> str:
+    """A node id is relative to pytest's rootdir, and an argument to where the run was started."""
+    if rootdir := run and run.request.get("rootdirs", {}).get(result.suite):
+        path, separator, rest = test.partition("::")
+        test = os.path.normpath(os.path.join(rootdir, path)) + separator + rest
     return f"./{test}" if test.startswith(("-", "@")) else test

@@ -62,7 +62,9 @@ runs = Table(
     _required("time_spent"),  # JSON
     _required("request"),  # JSON
     _required("rules"),  # JSON
-    Index("runs_by_series", "kind", "simulated", "partial", "profile", "id"),
+    Index("runs_by_kind", "kind", "id"),
+    Index("runs_by_verdict", "kind", "verdict", "id"),
+    Index("runs_by_track", "kind", "profile", "partial", "interrupted", "simulated"),
     Index("runs_by_commit", "commit"),
     Index("runs_by_finished", "finished", "heartbeat"),
     sqlite_autoincrement=True,  # a number is never given twice

@@ -23,6 +23,12 @@ version_table = Table(
 
 _SCHEMA_LOCK = 0x6770756D  # any number that all processes agree on
 
+# Table, index, and its typical number of rows: in all, and for each longer prefix of its key.
+_SHAPES = [
+    ("results", "results", "1000000 25000 4 1"),
+    ("results", "results_by_outcome", "1000000 25000 50"),
+]
+
 
 class NoStoreError(UsageError):
     """There is no store at a location yet."""
@@ -50,6 +56,16 @@ def prepare(database: Database, *, create: bool) -> None:
             connection.execute(version_table.insert().values(version_num=REVISIONS[-1]))
         elif revision != REVISIONS[-1]:
             migrate(connection)
+        if connection.dialect.name == "sqlite":
+            _advise_planner(connection)
+
+
+def _advise_planner(connection: Connection) -> None:
+    """Unadvised, SQLite takes a run for ten results, and reads all of them to find its failures."""
+    connection.exec_driver_sql("ANALYZE sqlite_master")  # creates sqlite_stat1
+    connection.exec_driver_sql("DELETE FROM sqlite_stat1")
+    connection.exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", _SHAPES)
+    connection.exec_driver_sql("ANALYZE sqlite_master")  # reads it
 
 
 def migrate(connection: Connection) -> None:

@@ -23,6 +23,7 @@ from gpumatrix.text import printable
 
 PAGE_SIZE = 100
 _RECENT = 30
+_QUICK = 8000  # results for which a rule can be found while the reader waits
 
 
 def matrix(request: Request) -> Page:
@@ -34,7 +35,7 @@ def matrix(request: Request) -> Page:
     narrowed = bool(chosen) or page > 1
     past = None
     if wanted.cause or not narrowed:
-        past = compose.history_of(store, run, suggestions=10 if wanted.cause else 0)
+        past = compose.history_of(store, run, suggest_up_to=_QUICK if wanted.cause else 0)
     values: dict[str, Any] = {
         "run": run,
         "summary": compose.summary_of(store, run, past),

@@ -206,7 +206,11 @@ def upgrade() -> None:
     )
     op.create_index("runs_by_commit", "runs", ["commit"])
     op.create_index("runs_by_finished", "runs", ["finished", "heartbeat"])
-    op.create_index("runs_by_series", "runs", ["kind", "simulated", "partial", "profile", "id"])
+    op.create_index("runs_by_kind", "runs", ["kind", "id"])
+    op.create_index(
+        "runs_by_track", "runs", ["kind", "profile", "partial", "interrupted", "simulated"]
+    )
+    op.create_index("runs_by_verdict", "runs", ["kind", "verdict", "id"])
     op.create_table(
         "series",
         sa.Column("simulated", sa.Boolean(), autoincrement=False, nullable=False),
