@@ -194,6 +194,13 @@ def test_the_server_only_reads(store):
         ]
 
 
+def test_serving_needs_no_right_to_write(postgres_url):
+    with Store.open(postgres_url) as store:
+        scenes.eventful(store)
+    with served(f"{postgres_url}%20-cdefault_transaction_read_only%3Don") as url:
+        assert [fetch(url + path)[0] for path in ("/", "/metrics", "/pool")] == [200] * 3
+
+
 def test_a_token_guards_all_but_the_health_check(store):
     def basic(password):
         return {"Authorization": "Basic " + base64.b64encode(f"me:{password}".encode()).decode()}

@@ -1,8 +1,10 @@
 """Crowds, full disks, locks, damage and passwords."""
 
+import os
 import signal
 import subprocess
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -118,6 +120,42 @@ def test_a_damaged_file_is_a_clear_error_and_is_left_alone(tmp_path, damage):
     with pytest.raises(StoreError, match="hint: restore it"), Store.open(str(tmp_path)) as store:
         store.begin_run(Run())
     assert file.read_bytes() == damaged
+
+
+def test_a_batch_that_fails_half_way_leaves_nothing(any_store):
+    run = add_run(any_store, [result("a")])
+    with any_store.writing() as connection:
+        tables.attempts.drop(connection)
+    with pytest.raises(StoreError, match="attempts"):
+        any_store.record(run.id, [result("b")])
+    assert [r.test for r in any_store.results(run.id, with_attempts=False)] == ["a"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs to read as another user")
+def test_a_user_who_may_not_write_sees_each_new_run():
+    code = """
+import os
+Store.open(sys.argv[1]).close()  # imports all that it needs while it still may
+os.setuid(65534)
+store = Store.open(sys.argv[1], create=False)
+for _ in range(3):
+    print(len(store.runs()), flush=True); input()
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        reader = python(code, folder)
+
+        def seen():
+            print(file=reader.stdin, flush=True)
+            return reader.stdout.readline()
+
+        assert reader.stdout.readline() == "0\n"
+        with Store.open(folder) as store:
+            store.begin_run(Run())
+            assert seen() == "1\n"
+            store.begin_run(Run())
+        assert seen() == "2\n"
+        reader.communicate("\n")
 
 
 def test_a_file_in_the_folders_place_is_a_clear_error(tmp_path):

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, event
+from sqlalchemy import Connection, Engine, NullPool, QueuePool, Table, create_engine, event
 from sqlalchemy.exc import SQLAlchemyError
 
 from gpumatrix.errors import StoreError, UsageError
@@ -55,7 +55,7 @@ class Database:
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except (SQLAlchemyError, sqlite3.Error) as error:
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             raise self.error(getattr(error, "orig", None) or error) from None
 
     def error(self, cause: BaseException) -> StoreError:
@@ -100,14 +100,27 @@ def insert_rows(
 
     This passes by SQLAlchemy's work on each row, which costs more than the insertion.
     """
-    if rows:
-        mark = "?" if connection.dialect.name == "sqlite" else "%s"
-        connection.exec_driver_sql(_insertion(table, mark, on_conflict), list(rows))
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(_insertion(table, "?", on_conflict), list(rows))
+    elif on_conflict != "fail":
+        connection.exec_driver_sql(_insertion(table, "%s", on_conflict), list(rows))
+    else:
+        driver: Any = connection.connection.driver_connection
+        statement = f"COPY {table.name} ({', '.join(_given(table))}) FROM STDIN"
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+def _given(table: Table) -> list[str]:
+    return [f'"{c.name}"' for c in table.columns if c is not table.autoincrement_column]
 
 
 @cache
 def _insertion(table: Table, mark: str, on_conflict: OnConflict) -> str:
-    names = [f'"{c.name}"' for c in table.columns if c is not table.autoincrement_column]
+    names = _given(table)
     sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join([mark] * len(names))})"
     if on_conflict == "keep":
         return f"{sql} ON CONFLICT DO NOTHING"
@@ -119,9 +132,11 @@ def _insertion(table: Table, mark: str, on_conflict: OnConflict) -> str:
 
 
 def _sqlite_engine(file: Path, lock_timeout: float) -> Engine:
+    writable = os.access(file.parent, os.W_OK)
+
     def connect() -> sqlite3.Connection:
         # WAL needs files beside the database, which a read-only copy of a store cannot get.
-        frozen = not os.access(file.parent, os.W_OK) and not Path(f"{file}-wal").exists()
+        frozen = not writable and not Path(f"{file}-wal").exists()
         connection = sqlite3.connect(
             file.as_uri() + ("?immutable=1" if frozen else ""),
             uri=True,
@@ -140,6 +155,9 @@ def _sqlite_engine(file: Path, lock_timeout: float) -> Engine:
             raise
         return connection
 
+    if not writable:
+        # Somebody else may write after all, which a frozen connection would never see.
+        return create_engine("sqlite://", creator=connect, poolclass=NullPool)
     return create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
 
 
