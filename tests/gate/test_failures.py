@@ -56,7 +56,8 @@ def test_every_kind_of_failure_in_every_output(project):
     step_summary.write_text("earlier\n")
     project.env |= {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(step_summary)}
     before = repo.snapshot()
-    ran = repo.gate("--markdown", markdown)
+    # pytest-benchmark runs `git describe --dirty` in every pytest, which rewrites git's index.
+    ran = repo.gate("--markdown", markdown, "--", "-p", "no:benchmark")
     assert findings(ran) == {
         "test_newly_broken": "new_failure",
         "test_other_fault": "new_failure",
@@ -235,8 +236,8 @@ EXTENSION = """
 def install(project, *options):
     """Into a folder that the gate's processes take for a site-packages."""
     site, hook = project.notes / "site", project.notes / "hook"
-    command = ["-m", "pip", "install", "-q", "--no-index", "--no-deps", "--no-build-isolation", "--target"]
-    subprocess.run([sys.executable, *command, site, *options, "."], cwd=project.root, check=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "-t", site]
+    subprocess.run([*pip, "--no-build-isolation", *options, "."], cwd=project.root, check=True)
     hook.mkdir()
     (hook / "sitecustomize.py").write_text(f"import site; site.addsitedir({str(site)!r})")
     project.env["PYTHONPATH"] = os.fspath(hook)

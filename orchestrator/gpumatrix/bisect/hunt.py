@@ -58,7 +58,7 @@ class Hunt:
     ) -> None:
         self._session, self._repository, self._on_step = session, repository, on_step
         self._budget = session.matrix.gate.budget if budget is None else budget
-        self._answer = Answer(test, simulated=session.simulated)
+        self._answer = Answer(test)
 
     def run(self, good: str, bad: str) -> Answer:
         search = Search(self._repository.between(good, bad))
@@ -92,6 +92,7 @@ class Hunt:
                 hint = "give one test's id as pytest prints it, with its parameters"
                 raise UsageError(f"--bad {tree.short} has no test {self._answer.test}", hint)
             self._answer.hardware = symptom.hardware
+            self._answer.simulated = devices_for(self._session, symptom, 1)[0].simulated
             if symptom.outcome in BAD_OUTCOMES:
                 self._step(bad, Mark.BAD, summary(symptom))
                 self._check_good_end()

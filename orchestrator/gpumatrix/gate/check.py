@@ -34,6 +34,7 @@ from gpumatrix.verdict.run import decide
 
 _BLOCKING = (FindingKind.NEW_FAILURE, FindingKind.SLOWER)
 _PASSES = (Outcome.PASSED, Outcome.XPASSED)
+_EAGER_RESTARTS = 8
 _MOST_CONFIRMED = 20  # more new failures than these are no coincidence
 _MOST_GLANCED_AT = 2000
 
@@ -83,8 +84,8 @@ class Check:
         return self._close(interrupted=False)
 
     def _compare(self, job: Job) -> None:
-        # Each failure that proves not to be new costs a restart, so they are let pile up.
-        for patience in (2**power for power in itertools.count(1)):
+        # Each failure that proves not to be new costs a restart, so in time they are let pile up.
+        for patience in (2 ** max(0, n - _EAGER_RESTARTS) for n in itertools.count(1)):
             if self._run.interrupted:
                 raise KeyboardInterrupt
             self._judge_failures()
