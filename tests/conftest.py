@@ -22,3 +22,11 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def joined(project, cluster):
     return project.join(cluster)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory, cluster):
+    """Like ``joined``, for one run that the tests of a module look at from several sides."""
+    project = Project(tmp_path_factory.mktemp("shared")).join(cluster)
+    yield project
+    project.close()

@@ -7,10 +7,14 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
+import socket
 import sys
+import tempfile
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpumatrix.runner import reaper
@@ -26,6 +30,14 @@ _NODE: dict[str, Any] = {
     "min_worker_port": 0,
     "max_worker_port": 0,
 }
+_HELPER = re.compile(r"^(--(?:dashboard|runtime_env)_agent_command)=.*", re.DOTALL)
+_STAND_IN = r'\1=sh -c "exec sleep infinity"'
+_HELPER_PORTS = (
+    "metrics_agent_port",
+    "metrics_export_port",
+    "dashboard_agent_listen_port",
+    "runtime_env_agent_port",
+)
 
 
 def main() -> None:
@@ -49,23 +61,48 @@ def _start_and_answer(request: dict[str, Any], answer: Any) -> None:
 
 
 def _start(folder: str, nodes: list[dict[str, Any]]) -> str:
-    from ray._private import accelerators
+    from ray._private import accelerators, services
     from ray._private.node import Node
     from ray._private.parameter import RayParams
+    from ray._raylet import persist_port
 
     class BareNode(Node):
         def start_api_server(self, **_: Any) -> None:
             """It asks cloud metadata addresses where it runs, even with the dashboard off."""
 
+        def start_raylet(self, *arguments: Any, **options: Any) -> None:
+            for name in _HELPER_PORTS:
+                persist_port(self._session_dir, self._node_id, name, ports.get(name, -1))
+            super().start_raylet(*arguments, **options)
+
     # Ray's search for accelerators asks a metadata address on some machines. Agents find GPUs.
     accelerators.get_all_accelerator_resource_names = set
 
+    # Each raylet would start two Python helpers, for metrics and for runtime environments, and
+    # wait for their ports. Nothing here uses them: they get a stand-in, and a port of ours.
+    launch = services.start_ray_process
+    services.start_ray_process = lambda command, *more, **options: launch(
+        [_HELPER.sub(_STAND_IN, part) for part in command], *more, **options
+    )
+    ports = {"runtime_env_agent_port": _reserve_port()}
+
     def start(settings: dict[str, Any], address: str | None) -> Any:
-        settings = {**_NODE, "temp_dir": folder, "gcs_address": address, **settings}
+        own = tempfile.mkdtemp(dir=folder)  # nodes that start together would pick the same names
+        sockets = {f"{name}_socket_name": f"{own}/{name}" for name in ("raylet", "plasma_store")}
+        place = {"temp_dir": folder, "gcs_address": address}
+        settings = {**_NODE, **ports, **sockets, **place, **settings}
         head = settings["gcs_address"] is None
         return BareNode(RayParams(**settings), head, shutdown_at_exit=False, spawn_reaper=False)
 
     address = str(start(nodes[0], None).gcs_address)
-    for settings in nodes[1:]:
-        start(settings, address)
+    with ThreadPoolExecutor() as threads:  # each raylet sleeps for a second as it starts
+        list(threads.map(lambda settings: start(settings, address), nodes[1:]))
     return address
+
+
+def _reserve_port() -> int:
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    port: int = holder.getsockname()[1]
+    holder.detach()  # stays bound until this process ends
+    return port

@@ -186,7 +186,7 @@ class Agent:
         env = self.host.environment(launch, [c for c in self._all_cards() if _alike(c, cards)][:1])
         key = (launch.source.root, digest_of((launch.suite, launch.python, sorted(env.items()))))
         if key not in self._servers:
-            self._servers[key] = ForkServer(launch.python, env, source.root)
+            self._servers[key] = ForkServer(launch.python, env, source.root, self.host.cache)
         server = self._servers[key]
         own = {
             **{k: v for k, v in with_mask({}, cards).items() if k not in launch.env},

@@ -15,15 +15,27 @@ UNFIT = 75
 
 
 def main() -> None:
-    """``AGENT_FD``. Returns only in a worker, so that the interpreter shuts down as usual there."""
+    """``AGENT_FD BYTECODE_FOLDER``. A worker leaves through here, and shuts down as usual."""
     agent = Channel.of(int(sys.argv[1]))
     reaper.adopt_orphans()
     gc.disable()
+    _keep_bytecode(sys.argv[2])
     from gpumatrix.runner import worker
 
     spawn, fds = _serve(agent)
     gc.enable()
     sys.exit(worker.run(spawn, *fds))
+
+
+def _keep_bytecode(folder: str) -> None:
+    """In a read-only environment without bytecode, each process compiles all of torch again."""
+    import pluggy
+
+    cached = pluggy.__spec__ and pluggy.__spec__.cached
+    if cached and not os.path.exists(cached) and not sys.pycache_prefix:
+        sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = folder
+        sys.dont_write_bytecode = False
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def _serve(agent: Channel) -> tuple[Spawn, list[int]]:

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from gpumatrix.runner.output import head_and_tail
 from gpumatrix.runner.reaper import python_command
@@ -18,9 +19,10 @@ from gpumatrix.runner.wire import Channel, Preload, Spawn
 class ForkServer:
     """Started when first needed, and again if it dies. Sending may block: use a thread."""
 
-    def __init__(self, python: str | None, env: Mapping[str, str], root: str) -> None:
+    def __init__(self, python: str | None, env: Mapping[str, str], root: str, cache: Path) -> None:
         self._command = python_command("gpumatrix.runner.forkserver", python)
         self._env, self._root = env, root
+        self._bytecode = str(cache / "bytecode")
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: Channel | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -70,7 +72,7 @@ class ForkServer:
         self._channel = Channel(ours)
         with theirs:
             self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno())],
+                [*self._command, str(theirs.fileno()), self._bytecode],
                 env=self._env,
                 cwd=self._root,
                 stdin=subprocess.DEVNULL,

@@ -1,0 +1,88 @@
+import json
+import signal
+import sqlite3
+from collections import Counter
+
+import psutil
+import pytest
+
+from tests.projects import is_gone, wait_until
+
+TESTS = """
+import os, time, pytest
+
+@pytest.mark.parametrize("n", range(8))
+def test_a(n):
+    print(n, file=open(NOTES / "ran", "a"))
+    if n == 4 and not (NOTES / "go").exists():
+        print(os.getpid(), file=open(NOTES / "stuck", "a"))
+        time.sleep(999)
+"""
+
+
+def stored(project):
+    (path,) = (project.root / ".gpumatrix").glob("*.*[b3e]")
+    with sqlite3.connect(path) as database:
+        return database.execute("select count(*) from results").fetchone()[0]
+
+
+def start_and_get_stuck(project, *options):
+    running = project.write({"test_a.py": TESTS}).start("--workers-per-device", 1, *options)
+    wait_until(lambda: project.lines("stuck") and stored(project) == 4)
+    return running, psutil.Process(running.process.pid).children(recursive=True)
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])
+def test_an_interrupted_run_is_stored_and_leaves_no_process(project, how):
+    running, processes = start_and_get_stuck(project)
+    running.press_ctrl_c() if how == "Ctrl-C" else running.process.terminate()
+    ran = running.wait()
+    assert (ran.code, ran.report["verdict"]) == (130, "incomplete")
+    assert Counter(ran.outcomes().values()) == {"passed": 4, "not_run": 4}
+    assert len(processes) > 5
+    assert all(is_gone(process.pid) for process in processes)
+    assert "Traceback" not in ran.err
+
+
+def test_after_sigkill_a_private_pool_ends_and_the_run_resumes(project):
+    running, processes = start_and_get_stuck(project)
+    assert "still running" in project.run("--resume").err
+    running.process.send_signal(signal.SIGKILL)
+    running.wait()
+    wait_until(lambda: all(is_gone(process.pid) for process in processes))
+    (project.notes / "go").touch()
+    assert "had paths" in project.run("--resume", "test_a.py").err
+    ran = project.run("--resume")
+    assert (ran.code, ran.report["run"]["id"]) == (0, 1)
+    assert list(ran.outcomes().values()) == ["passed"] * 8
+    assert project.lines("ran") == list("012344567")
+
+
+def test_after_sigkill_a_shared_pools_devices_come_free(joined):
+    running, _ = start_and_get_stuck(joined, "--hardware", "B200")
+    running.process.send_signal(signal.SIGKILL)
+    running.wait()
+    (joined.notes / "go").touch()
+    assert joined.run("--hardware", "B200", "--max-queue", 100).code == 0
+    assert is_gone(joined.lines("stuck")[0])
+    joined.run("1", "--json", "killed.json", command="report")
+    assert json.loads((joined.root / "killed.json").read_text())["verdict"] == "incomplete"
+
+
+def test_a_store_that_cannot_grow_gives_a_clear_error_and_still_opens(joined):
+    tests = """
+    import os, pytest
+
+    @pytest.mark.parametrize("n", range(300))
+    def test_a(n):
+        assert False, os.urandom(2000).hex()
+    """
+    limit = [
+        "prlimit",
+        "--fsize=600000",
+    ]  # Python ignores SIGXFSZ, so writes fail as on a full disk
+    ran = joined.write({"test_a.py": tests}).run("--hardware", "cpu", "--retries", 0, prefix=limit)
+    assert ran.code == 3
+    assert ".gpumatrix" in ran.err
+    assert "Traceback" not in ran.err
+    assert "Run 1" in joined.run(command="report").out
