@@ -7,9 +7,9 @@ from gpumatrix.runner.inventory import SIMULATE_VARIABLE
 
 
 class Cluster:
-    def __init__(self, cache):
-        self._cache = str(cache)
-        self._head = PrivateRay([{"num_cpus": 0}])
+    def __init__(self, cache, ip="127.0.0.1"):
+        self._cache, self._ip = str(cache), ip
+        self._head = PrivateRay([{"num_cpus": 0, "node_ip_address": ip}])
         self._nodes = {}
         self.address = self._head.address()
         self.environment = dict(RAY_SETTINGS)
@@ -22,12 +22,13 @@ class Cluster:
             self.kill_node(name)
         self._head.close()
 
-    def add_node(self, name, devices=None, gpus=0, env=None):
+    def add_node(self, name, devices=None, gpus=0, ip=None):
         """``devices`` as for --simulate; ``gpus`` is what Ray is told."""
-        env = {"GPUMATRIX_CACHE": f"{self._cache}/{name}", **(env or {})}
+        env = {"GPUMATRIX_CACHE": f"{self._cache}/{name}"}
         env |= {SIMULATE_VARIABLE: devices} if devices else {}
         settings = {"labels": {NAME_LABEL: name}, "num_gpus": gpus, "env_vars": env}
-        self._nodes[name] = PrivateRay([{"gcs_address": self.address, **settings}])
+        place = {"gcs_address": self.address, "node_ip_address": ip or self._ip}
+        self._nodes[name] = PrivateRay([{**place, **settings}])
         self._nodes[name].address()
         return self
 

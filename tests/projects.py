@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 PATIENCE = 240
-_OUTER = ("PYTEST_", "GPUMATRIX_", "GITHUB_")
+_OUTER = ("PYTEST_", "GPUMATRIX_", "GITHUB_", "PYTHONDONTWRITEBYTECODE")
 
 
 def wait_until(condition, seconds=PATIENCE):

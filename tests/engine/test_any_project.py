@@ -116,7 +116,11 @@ def test_a_group_shares_a_process(ran):
 
 
 def test_the_reproducing_command_works(joined):
-    tests = "import pytest\n@pytest.mark.parametrize('x', ['a b', '$(id)'])\ndef test_a(x): assert x == 'a b'"
+    tests = """
+    import pytest
+    @pytest.mark.parametrize("x", ["a b", "$(id)"])
+    def test_a(x): assert x == "a b"
+    """
     joined.write({"sub/pytest.ini": "[pytest]", "sub/test_a.py": tests})
     (command,) = re.findall(r"\$ gpumatrix (.*)", joined.run("sub", "--hardware", "B200").out)
     again = subprocess.run(

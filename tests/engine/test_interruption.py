@@ -1,11 +1,11 @@
 import json
 import signal
-import sqlite3
 from collections import Counter
 
 import psutil
 import pytest
 
+from gpumatrix.store import Store
 from tests.projects import is_gone, wait_until
 
 TESTS = """
@@ -21,9 +21,8 @@ def test_a(n):
 
 
 def stored(project):
-    (path,) = (project.root / ".gpumatrix").glob("*.*[b3e]")
-    with sqlite3.connect(path) as database:
-        return database.execute("select count(*) from results").fetchone()[0]
+    with Store.open(str(project.root / ".gpumatrix")) as store:
+        return len(list(store.results(1)))
 
 
 def start_and_get_stuck(project, *options):

@@ -100,7 +100,8 @@ def test_running_out_of_memory_on_a_shared_device_is_no_failure(joined):
     import os, time, psutil
 
     def others():
-        return [p for p in NOTES.iterdir() if p.name != str(os.getpid()) and psutil.pid_exists(int(p.name))]
+        pids = {int(note.name) for note in NOTES.iterdir()} - {os.getpid()}
+        return list(filter(psutil.pid_exists, pids))
 
     def meet():
         (NOTES / str(os.getpid())).touch()

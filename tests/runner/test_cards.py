@@ -87,7 +87,8 @@ def test_a_run_on_a_node_with_three_kinds_of_card(project):
     import os, pytest
 
     def test_mask(hardware):
-        assert os.environ["CUDA_VISIBLE_DEVICES"] in {"L4": "0", "H100": "13", "L40S": "2"}[hardware]
+        masks = {"L4": ["0"], "H100": ["1", "3"], "L40S": ["2"]}
+        assert os.environ["CUDA_VISIBLE_DEVICES"] in masks[hardware]
 
     def test_kernel(hardware):
         if hardware == "L4":

@@ -1,4 +1,4 @@
-"""Thousands of random histories: each test ends with one outcome, the true one, and the run ends."""
+"""Random histories: each test ends with one outcome, the true one, and the run ends."""
 
 import random
 

@@ -27,7 +27,7 @@ from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
 from gpumatrix.engine.site import Site
 from gpumatrix.engine.source import import_roots, within
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.matrix import DEFAULT_FILE, Suite, load_matrix
+from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, load_matrix
 from gpumatrix.pool.opening import Pool
 from gpumatrix.records import Device, Incident, IncidentKind, Run, RunKind, Verdict
 from gpumatrix.report.progress import Progress
@@ -46,15 +46,20 @@ def run(request: Request) -> Run:
         return session.execute()
 
 
+def _matrix_of(request: Request) -> Matrix:
+    if request.root == Path.cwd():
+        return load_matrix(request.matrix)
+    path = request.root / (request.matrix or DEFAULT_FILE)
+    return load_matrix(path) if request.matrix or path.exists() else Matrix()
+
+
 class Session:
     def __init__(
         self, request: Request, progress: Progress | None = None, *, with_store: bool = True
     ) -> None:
         self._opened = time.monotonic()
         self.request = request = dataclasses.replace(request, root=request.root.resolve())
-        default = request.root / DEFAULT_FILE
-        elsewhere = request.root != Path.cwd() and request.matrix is None
-        self.matrix = load_matrix(default if elsewhere and default.exists() else request.matrix)
+        self.matrix = _matrix_of(request)
         self._plan = make_plan(request, self.matrix)
         self._progress = progress or Progress()
         self._with_store = with_store

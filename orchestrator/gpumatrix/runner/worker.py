@@ -103,7 +103,7 @@ class Worker:
         with contextlib.suppress(AttributeError, AssertionError):
             config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: SIM115
         with contextlib.suppress(AttributeError, OSError):
-            capture = config.pluginmanager.getplugin("capturemanager")._global_capture
+            capture = config.pluginmanager.getplugin("capturemanager")._global_capturing
             fds = (capture.out.tmpfile.fileno(), capture.err.tmpfile.fileno())
             self._send(Capturing(tuple(f"/proc/{self._pid}/fd/{fd}" for fd in fds)))
         self._collection_began = _CLOCKS[0]()

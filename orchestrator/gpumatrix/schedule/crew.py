@@ -14,7 +14,8 @@ _MANY_TRIALS = 20
 
 class Crew:
     def __init__(self, limits: Limits, emit: Callable[[Output], None], ids: Iterator[int]) -> None:
-        self._limits, self._emit, self._ids = limits, emit, ids
+        self._emit, self._ids = emit, ids
+        self.retry_early = limits.retry_early
         self.workers: dict[int, Worker] = {}
 
     def begin(self, kind: Kind, placement: Placement, now: float) -> None:
@@ -117,7 +118,7 @@ class Crew:
         if any(device.claim is m.Claim.HIGHER for device in worker.devices):
             return True
         device = worker.devices[0]
-        if len(kind.trials) < (1 if self._limits.retry_early else _MANY_TRIALS) or not worker.fed:
+        if len(kind.trials) < (1 if self.retry_early else _MANY_TRIALS) or not worker.fed:
             return False
         if any(other.trial or other.leaving for other in device.workers.values()):
             return False

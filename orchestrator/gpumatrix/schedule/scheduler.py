@@ -179,6 +179,7 @@ class Scheduler:
             return
         lane.planned = True
         self._changed[kind.name] = kind
+        self._crew.retry_early |= bool(collected.maxfail)
         tests, durations, rank = self._policy.select(lane.key, collected, worker.facts)
         for file in collected.files:
             attempt = file.attempt(worker.devices[0].id, worker.facts)
