@@ -12,18 +12,24 @@ from pathlib import Path
 import torch
 import triton
 
-from benchmarks.scaledmm_timing import microseconds
+from benchmarks.scaledmm_timing import in_parallel, microseconds
 from suites.benchmarks import shapes
 from suites.benchmarks.cases import Dense, Grouped, Quantiser
 from suites.reference import RECIPES
 
-ROUNDS = 15
+ROUNDS = 7
 DENSE_COLUMNS = {
     "rowwise fast": ("rowwise", True),
     "rowwise precise": ("rowwise", False),
     "tensorwise fast": ("tensorwise", True),
     "tensorwise precise": ("tensorwise", False),
     "1x128 by 128x128": ("blockwise", False),
+}
+TABLES = {
+    "M, N, K": [shape for kind in shapes.DENSE.values() for shape in kind],
+    "untuned M, N, K": shapes.DENSE_UNTUNED,
+    "groups, M, N, K, equal": shapes.GROUPED,
+    "untuned groups, M, N, K, equal": shapes.GROUPED_UNTUNED,
 }
 
 
@@ -38,14 +44,22 @@ def race(case):
     }
 
 
-def dense_row(shape):
-    return {
-        name: race(Dense(recipe, shape, fast)) for name, (recipe, fast) in DENSE_COLUMNS.items()
-    }
+def cases(shape):
+    if len(shape) == 3:
+        for name, (recipe, fast) in DENSE_COLUMNS.items():
+            yield name, Dense(recipe, shape, fast)
+    else:
+        yield "grouped fast", Grouped(shape, fast=True)
+        yield "grouped precise", Grouped(shape)
 
 
-def grouped_row(shape):
-    return {"grouped fast": race(Grouped(shape, True)), "grouped precise": race(Grouped(shape))}
+def compile_kernels(job):
+    if job in RECIPES:
+        Quantiser(job, shapes.QUANTISED[0])
+    else:
+        for _, case in cases(job):
+            case.ours()
+    torch.cuda.empty_cache()
 
 
 def quantiser_row(recipe):
@@ -56,6 +70,7 @@ def quantiser_row(recipe):
         times = microseconds({"ours": case.ours, "copy": copy}, ROUNDS)
         rate, copy_rate = case.bytes / times["ours"] / 1e3, copied / times["copy"] / 1e3
         row[str(shape)] = {"ours": times["ours"], "gbps": rate, "copy_gbps": copy_rate}
+        row[str(shape)]["error"] = case.error(case.ours())
     return row
 
 
@@ -98,18 +113,15 @@ def main():
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("no GPU")
+    in_parallel(compile_kernels, [*(s for listed in TABLES.values() for s in listed), *RECIPES])
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, triton {triton.__version__}\n"
     )
-    tables = {
-        "M, N, K": (dense_row, [shape for kind in shapes.DENSE.values() for shape in kind]),
-        "untuned M, N, K": (dense_row, shapes.DENSE_UNTUNED),
-        "groups, M, N, K, equal": (grouped_row, shapes.GROUPED),
-        "untuned groups, M, N, K, equal": (grouped_row, shapes.GROUPED_UNTUNED),
-    }
     figures = {}
-    for title, (row, listed) in tables.items():
-        figures[title] = {str(shape): row(shape) for shape in listed}
+    for title, listed in TABLES.items():
+        figures[title] = {
+            str(shape): {name: race(case) for name, case in cases(shape)} for shape in listed
+        }
         print_products(title, figures[title])
     rows = figures["quantisers"] = {recipe: quantiser_row(recipe) for recipe in RECIPES}
     print_table(

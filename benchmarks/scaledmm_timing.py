@@ -7,6 +7,11 @@ import os
 import statistics
 
 import torch
+import torch._dynamo  # every custom op imports it when first called; let the forks share it
+
+# Otherwise asking whether there is a GPU makes it unusable in forked processes.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+SAMPLES_A_TURN = 3
 
 
 @functools.cache
@@ -22,22 +27,25 @@ def microseconds(contenders, rounds):
     """
     names = list(contenders)
     events = {name: [] for name in names}
-    for function in contenders.values():
-        function()
     for turn in range(rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            _filler().zero_()
-            torch.cuda._sleep(400_000)  # cycles: the host gets ahead, so its time is left out
-            start.record()
-            contenders[name]()
-            end.record()
-            events[name].append((start, end))
+            contenders[name]()  # or the first sample would pay for the instruction cache
+            events[name] += [_sample(contenders[name]) for _ in range(SAMPLES_A_TURN)]
     torch.cuda.synchronize()
     return {
         name: statistics.median(1e3 * start.elapsed_time(end) for start, end in pairs)
         for name, pairs in events.items()
     }
+
+
+def _sample(function):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    _filler().zero_()
+    torch.cuda._sleep(400_000)  # cycles: the host gets ahead, so its time is left out
+    start.record()
+    function()
+    end.record()
+    return start, end
 
 
 def in_parallel(function, jobs):

@@ -26,49 +26,56 @@ from suites.benchmarks import shapes
 from suites.benchmarks.cases import Dense, Grouped
 
 TABLE = Path(tiles.__file__).with_name("tuned") / "sm_90.json"
-ROUNDS = 5
-WORTH_KEEPING = 0.002  # a tile stays if it takes this share off the mean time
+ROUNDS = 3
+WORTH_KEEPING = 0.0007  # a tile stays if it takes this share off the mean time
 
 
-def hopper(m, n, k=128, warps=8, stages=8, **more):
-    return Tile("hopper", m, n, k, warps, stages, **more)
+def hopper(m, n, k=128, warps=8, stages=8, store=(128, 1), **more):
+    return Tile("hopper", m, n, k, warps, stages, store_n=store[0], store_buffers=store[1], **more)
 
 
 NARROW = [
-    *(hopper(64, n, 256, 4, swap=True) for n in (16, 32, 64)),
-    hopper(64, 16, 512, 4, swap=True),
-    hopper(64, 16, 128, 4, swap=True),
+    *(hopper(64, n, k, 4, swap=True) for n in (16, 32) for k in (256, 512)),
+    hopper(64, 64, 256, 4, swap=True),
     *(hopper(128, n, 256, swap=True) for n in (16, 32, 64)),
 ]
 SMALL = [
-    *(hopper(64, n, 256, 4) for n in (16, 32, 64, 128)),
-    hopper(64, 64, 128, 4),
-    hopper(64, 128, 128, 4),
+    *(hopper(64, n, 256, 4) for n in (32, 64, 128)),
+    *(hopper(64, n, 128, 4) for n in (64, 128)),
     hopper(128, 32, 256),
     hopper(128, 64),
     hopper(128, 64, 256),
 ]
-LARGE = [hopper(128, 128), hopper(128, 256), hopper(256, 128), hopper(192, 128, warps=12)]
-BANDS = [hopper(128, 256, band=16), hopper(256, 128, band=4)]
-TWO_A_PROCESSOR = hopper(128, 128, warps=4, per_processor=2, store_buffers=1)
-PORTABLE = [Tile("portable", 64, 128, 128, 4, 4), Tile("portable", 64, 64, 128, 4, 4)]
+SQUARE = [hopper(128, 128), hopper(192, 128, warps=12)]
+LARGE = [
+    hopper(128, 256, band=16),
+    hopper(256, 128),
+    hopper(256, 128, band=4),
+    hopper(256, 128, stages=3, store=(128, 2)),
+]
+# Block scales take shared memory too, so the store gets less, or a stage goes.
+LARGE_BLOCK = [
+    hopper(128, 256, store=(64, 1), band=16),
+    hopper(128, 256, stages=3, store=(128, 2), band=16),
+    hopper(256, 128, store=(64, 1)),
+]
 FAST_ONLY = [
-    TWO_A_PROCESSOR,
-    hopper(128, 256, stages=3, store_buffers=4),
-    hopper(128, 256, 64, store_n=128, store_buffers=1),
+    hopper(128, 128, warps=4, store=(64, 1), per_processor=2),
+    hopper(128, 256, stages=3, store=(256, 1), band=16),
+    hopper(64, 256, warps=4),
 ]
 GROUPED = [
-    *LARGE,
+    *SQUARE,
+    *LARGE[:2],
     hopper(64, 128, 256, 4),
     *(hopper(128, n, 256, swap=True) for n in (16, 32, 64)),
-    hopper(256, 64, swap=True),
 ]
 CANDIDATES = {
-    "fast": NARROW + SMALL + LARGE + BANDS + PORTABLE + FAST_ONLY,
-    "precise": NARROW + SMALL + LARGE + BANDS + PORTABLE,
-    "block": [t._replace(store_buffers=1) for t in NARROW + SMALL + LARGE + BANDS],
+    "fast": NARROW + SMALL + SQUARE + LARGE + FAST_ONLY,
+    "precise": NARROW + SMALL + SQUARE + LARGE,
+    "block": NARROW + SMALL + SQUARE + LARGE_BLOCK,
     "block_by_column": [hopper(64, 64, 256, 4), hopper(128, 64), hopper(128, 128)],
-    "grouped_fast": [*GROUPED, TWO_A_PROCESSOR, hopper(64, 256, 128, 4)],
+    "grouped_fast": GROUPED + FAST_ONLY,
     "grouped_precise": GROUPED,
 }
 RECIPES = {
@@ -88,6 +95,7 @@ def training_shapes(family):
         return shapes.GROUPED + drawn
     rows = [2, 12, 16, 20, 32, 40, 64, 80, 128, 160, 256, 320, 512, 768, 1024, 1536, 2048, 4096]
     drawn = [(m, chance.choice(sides), chance.choice([512, *sides])) for m in rows * 4]
+    drawn += [(m, n, k) for m in (8, 96, 256) for n, k in ((256, 512), (512, 4096))]
     return [shape for kind in shapes.DENSE.values() for shape in kind] + drawn
 
 
@@ -142,7 +150,6 @@ def measure(path, families):
                 for owner, tile in sound
                 if owner == family and tiles.worth_trying(problem, tile)
             }
-            contenders |= dict(list(case.torch_entry_points().items())[:1])
             times.setdefault(family, []).append([shape, microseconds(contenders, ROUNDS)])
         path.write_text(json.dumps(times))
 
@@ -156,7 +163,7 @@ def useful_tiles(rows):
             for _, times in rows
         )
 
-    kept = {name for _, times in rows for name in times if " " in name}
+    kept = {name for _, times in rows for name in times}
     while len(kept) > 1:
         weakest = min(sorted(kept), key=lambda name: mean_time(kept - {name}))
         if mean_time(kept - {weakest}) - mean_time(kept) > WORTH_KEEPING:
@@ -179,7 +186,7 @@ def fitted_weights(family, name, rows):
 
     start = np.array([5.0] + [0.2] * (count - 1) + [5.0, 0.35])
     # No tile reads faster than the memory, whether or not a measured shape came close to that.
-    least = np.array([0.0] * (count + 1) + [0.3])
+    least = np.array([0.0] * (count + 1) + [0.21])
     x = least_squares(residuals, start, bounds=(least, np.inf), loss="soft_l1", f_scale=0.05).x
     return [[round(value, 4) for value in part] for part in (x[:count], x[count:])]
 

@@ -3,6 +3,9 @@ import zlib
 import pytest
 import torch
 
+# Tests run in many processes at once, and their work on the CPU is small.
+torch.set_num_threads(1)
+
 
 @pytest.fixture(autouse=True)
 def _seed(request):

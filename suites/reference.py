@@ -120,7 +120,8 @@ def scales_of(x):
     if x.swizzle == SWIZZLED:
         codes = codes.flatten()[swizzle_places(rows, cdiv(k, width), codes.device)]
     if width == 32:
-        factors = torch.where(codes == 255, math.nan, 2.0 ** (codes.double() - 127))
+        powers = ((codes.long() + 1023 - 127) << 52).view(torch.float64)  # pow() is not exact
+        factors = torch.where(codes == 255, math.nan, powers)
     else:
         factors = values_of(codes.view(E4M3))
     return factors.repeat_interleave(width, 1)[:, :k] * whole

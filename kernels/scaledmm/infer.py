@@ -36,8 +36,8 @@ def infer_scaling(
         found = _micro_scaling(scale_a, scale_b, m, n, 2 * k, 16, swizzle)
     else:
         raise ValueError(
-            f"no recipe has {mat_a.dtype} values with {dtypes[0]} and {dtypes[1]} scales, and sizes "
-            "alone cannot tell MX from NVFP4\n"
+            f"no recipe has {mat_a.dtype} values with {dtypes[0]} and {dtypes[1]} scales, and "
+            "sizes alone cannot tell MX from NVFP4\n"
             "hint: view MX scales as torch.float8_e8m0fnu, and NVFP4's as torch.float8_e4m3fn"
         )
     if found is None:
@@ -92,8 +92,8 @@ def _micro_scaling(
     ]
     if len(fitting) > 1:
         raise ValueError(
-            f"ambiguous scales: for M, K, N = {m}, {values}, {n} swizzled and plain ones are equally "
-            "many\nhint: pass swizzle=SwizzleType.SWIZZLE_32_4_4 or swizzle=SwizzleType.NO_SWIZZLE"
+            f"ambiguous scales: for M, K, N = {m}, {values}, {n} swizzled and plain ones are "
+            "equally many\nhint: pass swizzle=SwizzleType.SWIZZLE_32_4_4 or SwizzleType.NO_SWIZZLE"
         )
     if not fitting:
         return None

@@ -6,6 +6,7 @@ interpreter is switched on for one launch, so the same process can also compile 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import threading
 import types
@@ -34,6 +35,10 @@ def interpret(kernel: Any, programs: int, arguments: Sequence[Any]) -> None:
         scope = interpreter._patch_lang(both_languages)
         try:
             scope.set_attr(interpreter, "_patch_lang_tensor", patch_tensor)
+            # A third of the time would go into overflow checks that only debugging looks at.
+            builder = interpreter.interpreter_builder
+            options = dataclasses.replace(builder.options, sanitize_overflow=False)
+            scope.set_attr(builder, "options", options)
             scope.set_attr(JITFunction, "__call__", _call_interpreted)
             _interpreted(kernel.fn).run(*arguments, grid=(programs,), warmup=False)
         finally:

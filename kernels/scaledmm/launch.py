@@ -79,7 +79,7 @@ class Launch:
     def run(self, tensors: Tensors, device: torch.device) -> None:
         if not self.programs:
             return
-        if device.type == "cpu":
+        if device.type == "cpu" or not isinstance(self.kernel, triton.JITFunction):
             values = self._bind(lambda slot: tensors[slot.name].detach().view(slot.dtype))
             interpret(self.kernel, self.programs, values)
         elif device.index != torch.cuda.current_device():
@@ -104,7 +104,9 @@ class Launch:
         )
         source = ASTSource
         if kernel.is_gluon():
-            from triton.experimental.gluon._runtime import GluonASTSource as source
+            from triton.experimental.gluon._runtime import GluonASTSource
+
+            source = GluonASTSource
         with LANGUAGE_LOCK:
             program = source(kernel, signature, constants, attributes)
             return triton.compile(program, target=gpu, options=options.__dict__)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import ScalingType
 
-from scaledmm.launch import empty
+from scaledmm.launch import device_of, empty
 from scaledmm.products import scaled_grouped_mm
 from scaledmm.quantizers import native_fp8, quantize
 
@@ -37,7 +37,8 @@ def _fp8_grouped_mm(x: Tensor, weight: Tensor, offs: Tensor, fast: bool) -> Tens
 @_fp8_grouped_mm.register_fake
 def _(x: Tensor, weight: Tensor, offs: Tensor, fast: bool) -> Tensor:
     _check(x, weight)
-    return empty((x.shape[0], weight.shape[2]), x.dtype, x.device)
+    device = device_of({"x": x, "weight": weight, "offs": offs})
+    return empty((x.shape[0], weight.shape[2]), x.dtype, device)
 
 
 def _check(x: Tensor, weight: Tensor) -> None:

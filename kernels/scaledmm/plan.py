@@ -43,6 +43,11 @@ def plan(problem: Problem, target: Target, carveout: int = 0, tile: Tile | None 
         most = 2**20 if tile.kernel == "portable" else processors * tile.per_processor
     programs = min(_most_tiles(problem, tile), most)
     if tile.kernel == "hopper":
+        arguments["halved"] = tiles.halved(problem, tile, programs)
+        if problem.split == "dense" and not (arguments["halved"] or carveout):
+            # The fewest SMs that need no more waves: equal waves share more of the cache.
+            count = _most_tiles(problem, tile)
+            programs = cdiv(count, cdiv(count, programs))
         return _hopper(problem, tile, target, programs, arguments)
     options = {"num_warps": tile.warps, "num_stages": tile.stages}
     if tile.kernel == "blackwell":

@@ -157,12 +157,8 @@ _Side = tuple[Tensor, Sequence[Tensor], Sequence[int], Sequence[int]]
 def _run(
     role: str, a: _Side, b: _Side, extra: Tensor | None, out_dtype: torch.dtype, fast: bool
 ) -> Tensor:
-    """``extra`` is the bias of a plain product or the offsets of a grouped one, as ``role`` says."""
-    tensors = {"a": a[0], "b": b[0]}
-    tensors.update(zip(("scale_a", "second_a"), a[1], strict=False))
-    tensors.update(zip(("scale_b", "second_b"), b[1], strict=False))
-    if extra is not None:
-        tensors[role] = extra
+    """``extra`` is a plain product's bias or a grouped one's offsets, as ``role`` says."""
+    tensors = _named(a[0], b[0], a[1], b[1], role, extra)
     device = device_of(tensors)
     spec = None if extra is None else Spec.of(extra)
     launch, shape = _plan(
@@ -171,6 +167,22 @@ def _run(
     out = tensors["out"] = empty(shape, out_dtype, device)
     launch.run(tensors, device)
     return out
+
+
+def _named(
+    a: Tensor,
+    b: Tensor,
+    scales_a: Sequence[Tensor],
+    scales_b: Sequence[Tensor],
+    role: str,
+    extra: Tensor | None,
+) -> dict[str, Tensor]:
+    tensors = {"a": a, "b": b}
+    tensors.update(zip(("scale_a", "second_a"), scales_a, strict=False))
+    tensors.update(zip(("scale_b", "second_b"), scales_b, strict=False))
+    if extra is not None:
+        tensors[role] = extra
+    return tensors
 
 
 def _given(
@@ -198,17 +210,20 @@ def _plan(
 # The rest of the checks wait for the real call: here, each would put a guard on a dynamic size.
 @_scaled_mm.register_fake
 def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    scales_a, _, _, scales_b, _, _, bias, out_dtype, _ = rest
     if a.dim() != 2 or b.dim() != 2:
         raise ValueError("mat_a and mat_b must have 2 dimensions")
-    return empty((a.shape[0], b.shape[1]), rest[-2], a.device)
+    device = device_of(_named(a, b, scales_a, scales_b, "bias", bias))
+    return empty((a.shape[0], b.shape[1]), out_dtype, device)
 
 
 @_scaled_grouped_mm.register_fake
 def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    offs, out_dtype, _ = rest[-3:]
+    scales_a, _, _, scales_b, _, _, offs, out_dtype, _ = rest
     if a.dim() not in (2, 3) or b.dim() not in (2, 3):
         raise ValueError("mat_a and mat_b must have 2 or 3 dimensions")
     if (offs is None) != (a.dim() == b.dim() == 3):
         raise ValueError("offs must be given if mat_a or mat_b has 2 dimensions, and only then")
     stack = () if a.dim() != b.dim() else (a.shape[0] if offs is None else offs.shape[0],)
-    return empty((*stack, a.shape[-2], b.shape[-1]), out_dtype, a.device)
+    device = device_of(_named(a, b, scales_a, scales_b, "offsets", offs))
+    return empty((*stack, a.shape[-2], b.shape[-1]), out_dtype, device)

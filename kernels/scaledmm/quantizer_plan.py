@@ -35,13 +35,13 @@ WIDTHS = {
     "nvfp4_two_level": 16,
 }
 _SHAPES = {
-    "tensorwise": Shape(16, 512, 4),
+    "tensorwise": Shape(4, 1024, 4),
     "1x128": Shape(32, 128, 4),
     "128x128": Shape(128, 128, 8),
     "mxfp8": Shape(16, 256, 4),
-    "mxfp4": Shape(16, 256, 4),
-    "nvfp4": Shape(16, 256, 4),
-    "nvfp4_two_level": Shape(16, 512, 4),
+    "mxfp4": Shape(8, 1024, 4),
+    "nvfp4": Shape(8, 1024, 4),
+    "nvfp4_two_level": Shape(8, 1024, 4),
 }
 _FIRST_PASS = Shape(8, 1024, 8)
 _COLUMNS = Shape(64, 128, 8)
@@ -105,7 +105,7 @@ def plan(
     if recipe == "rowwise":
         return [_rowwise(x, dtype, target, shape)]
     rows, k = x.shape
-    shape = shape or _SHAPES[recipe]
+    shape = shape or _for(target, _SHAPES[recipe])
     width = WIDTHS[recipe]
     scale_rows, blocks = rows, cdiv(k, width or 1)
     if swizzle or recipe == "128x128":
@@ -125,7 +125,7 @@ def plan(
         partials = 4 if target.backend == "cpu" else PARTIALS
         arguments["partials"] = Slot("partials", torch.int32)
         arguments["whole_scale"] = Slot("second" if width else "scale", torch.float32)
-        first = Quantizer(_FIRST_PASS.rows, _FIRST_PASS.k, partials=partials)
+        first = Quantizer(_for(target, _FIRST_PASS).rows, _FIRST_PASS.k, partials=partials)
         options = {"num_warps": _FIRST_PASS.warps}
         launches = [Launch(kernels.largest_magnitudes, partials, arguments | {"Q": first}, options)]
         programs = max(programs, 1)  # an empty tensor has a scale too
@@ -136,6 +136,9 @@ def plan(
         recipe=recipe,
         width=width,
         swizzled=swizzle,
+        packed=is_fp4(recipe) and target.capability >= 80 and x.dtype.itemsize == 2,
+        # Only FP4 is short of instructions, so only it is worth a second compile without masks.
+        ragged=not is_fp4(recipe) or (programs * shape.rows * shape.k != rows * k),
         partials=partials,
         native_e4m3=width == 16 and target.has_format(torch.float8_e4m3fn),
     )
@@ -182,9 +185,15 @@ def _rowwise(x: Spec, dtype: torch.dtype, target: Target, shape: Shape | None) -
         arguments |= {"offsets": None, "groups": groups, "offsets_stride": 0}
         arguments |= {"data_group": rows * k, "data_row": k, "Q": _constants(shape, dtype, target)}
     else:
-        kernel, shape = kernels.quantize_rows, shape or _row_shape(k, target)
+        kernel, shape = kernels.quantize_rows, shape or _for(target, _row_shape(k, target))
         arguments["Q"] = _constants(shape, dtype, target, one_pass=k <= shape.k)
     return Launch(kernel, groups * cdiv(rows, shape.rows), arguments, _options(shape))
+
+
+def _for(target: Target, shape: Shape) -> Shape:
+    """The interpreter's time goes by the number of tiles, hardly by their size."""
+    tall = min(max(shape.rows, 65536 // shape.k), 128)
+    return shape._replace(rows=tall) if target.backend == "cpu" else shape
 
 
 def _row_shape(k: int, target: Target) -> Shape:

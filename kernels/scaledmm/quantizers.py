@@ -116,8 +116,7 @@ def _quantize_groups(x: Tensor, offs: Tensor, dtype: torch.dtype) -> list[Tensor
     """Rowwise, with scales of their own for the groups into which ``offs`` divides K."""
     data, scale = _quantize_groups_outputs(x, offs, dtype)
     tensors = {"x": x, "offsets": offs, "data": data, "scale": scale}
-    device = device_of(tensors)
-    _plan_groups(Spec.of(x), Spec.of(offs), dtype, target_of(device)).run(tensors, device)
+    _plan_groups(Spec.of(x), Spec.of(offs), dtype, target_of(x.device)).run(tensors, x.device)
     return [data, scale]
 
 
@@ -125,9 +124,9 @@ def _quantize_groups_outputs(x: Tensor, offs: Tensor, dtype: torch.dtype) -> lis
     plans.outputs(x.shape, "tensorwise", dtype, swizzle=False)  # checks the rank and the dtype
     if offs.dtype != torch.int32 or offs.dim() != 1:
         raise ValueError("offs must be torch.int32 with one dimension")
-    rows, k = x.shape
-    data = empty((rows, round_up(k, 16)), dtype, x.device)
-    return [data, empty((offs.shape[0], rows), torch.float32, x.device)]
+    (rows, k), device = x.shape, device_of({"x": x, "offs": offs})
+    data = empty((rows, round_up(k, 16)), dtype, device)
+    return [data, empty((offs.shape[0], rows), torch.float32, device)]
 
 
 @torch.library.custom_op("scaledmm::swizzle_scales", mutates_args=())

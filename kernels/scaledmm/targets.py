@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
+import triton
 
 
 class Target(NamedTuple):
@@ -50,7 +51,7 @@ INTERPRETER = Target("cpu", "cpu", 3, 227 * 1024)
 
 @functools.cache
 def target_of(device: torch.device) -> Target:
-    if device.type == "cpu":
+    if device.type == "cpu" or triton.knobs.runtime.interpret:
         return INTERPRETER
     if device.type != "cuda":
         raise ValueError(f"scaledmm runs on NVIDIA and AMD GPUs and on the CPU, not on {device}")
@@ -59,7 +60,8 @@ def target_of(device: torch.device) -> Target:
         arch = card.gcnArchName.partition(":")[0]
         return Target("hip", arch, card.multi_processor_count, 64 * 1024)
     arch = f"sm_{card.major}{card.minor}"
-    return Target("cuda", arch, card.multi_processor_count, card.shared_memory_per_block_optin)
+    shared_memory = card.shared_memory_per_block_optin  # type: ignore[attr-defined, unused-ignore]
+    return Target("cuda", arch, card.multi_processor_count, shared_memory)
 
 
 _carveout: int | None = None

@@ -79,7 +79,7 @@ def group_shape(problem: Problem) -> tuple[int, int, int]:
 def portable(problem: Problem, target: Target) -> Tile:
     m, n, _ = group_shape(problem)
     if target.backend == "cpu":
-        return Tile("portable", 64, 64, 128, 4, 1, band=2)
+        return Tile("portable", 64, 128, 128, 4, 1, band=2)
     stages = 2 if target.backend == "hip" else 3
     native = all(target.has_format(x.slot.dtype) for x in (problem.a, problem.b))
     # A block scale spans one step. Values that are widened in registers take twice the room.
@@ -114,6 +114,14 @@ def shape_key(problem: Problem) -> str:
     return f"{problem.split} {problem.groups} {problem.m} {problem.n} {problem.k}"
 
 
+def halved(problem: Problem, tile: Tile, programs: int) -> int:
+    """How many tiles the Hopper kernel cuts in two: a last wave that leaves half the SMs idle."""
+    if problem.split != "dense" or (tile.kernel, tile.warps, tile.swap) != ("hopper", 8, False):
+        return 0
+    last_wave = cdiv(problem.m, tile.m) * cdiv(problem.n, tile.n) % programs
+    return last_wave if 2 * last_wave <= programs else 0
+
+
 def cost_terms(problem: Problem, tile: Tile, processors: int) -> tuple[list[float], list[float]]:
     """What a tile's time grows with, when the SMs are the limit and when memory is."""
     m, n, k = group_shape(problem)
@@ -122,7 +130,9 @@ def cost_terms(problem: Problem, tile: Tile, processors: int) -> tuple[list[floa
     down = max(m / tile_m + 0.5, min(m, 1)) if problem.split == "m" else cdiv(m, tile_m)
     across = max(n / tile_n + 0.5, min(n, 1)) if problem.split == "n" else cdiv(n, tile_n)
     tiles = down * across * problem.groups
-    waves, steps = cdiv(round(tiles), processors), cdiv(k, tile.k) * tile.k / 128
+    waves, steps = float(cdiv(round(tiles), processors)), cdiv(k, tile.k) * tile.k / 128
+    if waves > 1 and halved(problem, tile, processors):
+        waves -= 0.35
     megabytes = problem.groups * ((m + n) * k + 2 * m * n) / 1e6
     return [1.0, waves, waves * steps, tiles / processors * steps], [1.0, megabytes]
 

@@ -79,6 +79,13 @@ def test_fp8_product(arch, recipe, shape, options):
     check_product(problem, arch, FP8_INSTRUCTION[arch], tma_on=("sm_90", "sm_100"))
 
 
+def test_precise_accumulation_adds_outside_the_matrix_unit(arch):
+    """Only where that unit sums in less than float32. Triton likes to fold such additions away."""
+    problem = problems.dense("rowwise", 16, 7168, 8192, dtype=native(arch))
+    code = plan(problem, KNOWN[arch]).compile(KNOWN[arch]).asm["ttgir"]
+    assert ("arith.addf" in code) == (arch in ("sm_89", "sm_90"))
+
+
 def test_unaligned_product(arch):
     problem = problems.dense("rowwise", 33, 37, 50, dtype=native(arch))
     check_product(problem, arch, FP8_INSTRUCTION[arch], tma_on=())

@@ -30,8 +30,8 @@ def _give_memory_back():
 
 
 def huge_operand(*shape):
-    codes = torch.empty(shape, dtype=torch.uint8, device="cuda").random_(0x28, 0x48)
-    codes[..., ::2] |= 0x80
+    codes = torch.empty(shape, dtype=torch.uint8, device="cuda").random_()
+    codes.bitwise_and_(0xBF).bitwise_or_(0x20)  # no NaN, in any format
     scale = random_scales(*shape[:-1], 1)
     return Quantized(codes.view(native_fp8()), scale, ROWWISE, PLAIN)
 

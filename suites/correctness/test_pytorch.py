@@ -101,7 +101,7 @@ def linear(x, w, recipe):
     return scaled_mm(a.data, b.data, a.scale, a.recipe, b.scale, b.recipe, a.swizzle, b.swizzle)
 
 
-@pytest.mark.parametrize("recipe", RECIPES if ON_GPU else ["1x128", "nvfp4_two_level"])
+@pytest.mark.parametrize("recipe", RECIPES if ON_GPU else ["1x128", "mxfp4"])
 def test_compiled_with_dynamic_sizes(recipe):
     compiled = torch.compile(linear, fullgraph=True, dynamic=True, backend=BACKEND)
     w = wide(144, 416)

@@ -71,10 +71,14 @@ def assert_quantized(q, x, recipe):
     wanted = (x.double() / scales).contiguous()
     above = torch.bucketize(wanted, grid).clamp(1, len(grid) - 1)
     least = torch.minimum((grid[above] - wanted).abs(), (grid[above - 1] - wanted).abs())
-    assert ((values_of(q.data) - wanted).abs() <= least + 2e-6 * wanted.abs()).all()
+    # Next to a tie either neighbour will do. NVFP4 may be rounded by way of float16.
+    slack = 1e-3 if recipe.startswith("nv") else 2e-6
+    assert ((values_of(q.data) - wanted).abs() <= least + slack * wanted.abs()).all()
 
 
-@pytest.mark.parametrize("shape", [(130, 656), (3, 50)] + [(2100, 4112)] * ON_GPU, ids=str)
+@pytest.mark.parametrize(
+    "shape", [(130, 656), (3, 50)] + [(2100, 4112), (256, 2048)] * ON_GPU, ids=str
+)
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_recipe(recipe, shape):
     x = varied(*shape)
@@ -115,11 +119,12 @@ def test_formats(recipe, source, dtype):
     assert_quantized(q, x, recipe)
 
 
+@pytest.mark.parametrize("source", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("dtype", [E4M3, E5M2, FNUZ, FP4], ids=str)
-def test_ties_go_to_even(dtype):
+def test_ties_go_to_even(dtype, source):
     grid = grid_of(dtype)
     ties = (grid[1:] + grid[:-1]) / 2
-    x = torch.zeros(len(ties), 32, device=DEVICE)
+    x = torch.zeros(len(ties), 32, device=DEVICE, dtype=source)
     x[:, 0], x[:, 1] = ties, grid[-1]  # which makes the scale 1
     q = quantized(x, "mxfp4" if dtype == FP4 else "mxfp8", dtype=dtype)
     assert not (q.data.view(torch.uint8)[:, 0] & 1).any()

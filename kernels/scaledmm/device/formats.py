@@ -31,7 +31,7 @@ def decode_e8m0(codes):
 
 @triton.jit
 def encode(values, FORMAT: tl.constexpr, NATIVE: tl.constexpr):
-    """float32 to uint8 codes: to the nearest, ties to even, saturating. FP8 keeps NaN."""
+    """float32 to FP8 codes: to the nearest, ties to even, saturating, keeping NaN."""
     if NATIVE and FORMAT == "e4m3":
         codes = values.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
     elif NATIVE and FORMAT == "e5m2":
@@ -40,9 +40,7 @@ def encode(values, FORMAT: tl.constexpr, NATIVE: tl.constexpr):
         codes = values.to(tl.float8e4b8).to(tl.uint8, bitcast=True)
     else:
         sign = values.to(tl.uint32, bitcast=True) >> 31
-        if FORMAT == "e2m1":
-            wide = _round_magnitude(values, 6.0, 1, 0) | (sign << 3)
-        elif FORMAT == "e4m3fnuz":
+        if FORMAT == "e4m3fnuz":
             wide = _round_magnitude(values, 240.0, 3, -7)
             wide = tl.where(wide == 0, 0, wide | (sign << 7))  # the code of -0 is its NaN
             wide = tl.where(values != values, 0x80, wide)
@@ -71,6 +69,61 @@ def _round_magnitude(
 
 
 @triton.jit
+def encode_fp4(values, factors, PACKED: tl.constexpr):
+    """``values * factors``, rows by blocks by width, as rows of e2m1 codes, two to a byte.
+
+    The code of a magnitude x is the least of 2x, x + 2, x/2 + 4 and 7, rounded to a whole number.
+    """
+    if PACKED:
+        low, high = _pairs(values * (factors * 0.5))
+        codes = tl.inline_asm_elementwise(
+            _PACKED_FP4, "=r,f,f,f,f,f,f,f,f", [low, high], tl.uint8, is_pure=True, pack=4
+        )
+    else:
+        bits = values.to(tl.uint32, bitcast=True)
+        magnitudes = tl.abs(values)
+        WHOLE: tl.constexpr = 2.0**23  # adding it rounds, and leaves the number in the low bits
+        up_to_2 = (magnitudes * (factors * 2.0) + WHOLE).to(tl.uint32, bitcast=True)
+        up_to_4 = (magnitudes * factors + (WHOLE + 2.0)).to(tl.uint32, bitcast=True)
+        up_to_6 = (magnitudes * (factors * 0.5) + (WHOLE + 4.0)).to(tl.uint32, bitcast=True)
+        least = tl.minimum(tl.minimum(up_to_2, up_to_4), tl.minimum(up_to_6, 0x4B000007))
+        low, high = _pairs(least | ((bits >> 28) & 8))
+        codes = (low + high * 16).to(tl.uint8)
+    return codes
+
+
+@triton.jit
+def _pairs(x):
+    return tl.split(tl.reshape(x, (x.shape[0], x.shape[1] * x.shape[2] // 2, 2)))
+
+
+def _packed_fp4_code():
+    """PTX for eight values, two at a time in float16, from half of each value.
+
+    The lines' constants are subnormals, whose bits are whole numbers: that does the rounding.
+    """
+    lines = [
+        ".reg .b32 x, size, code, line, c0, c1, c2, c4, c7;",
+        *(f"mov.b32 c{n}, {n * 0x10001};" for n in (0, 1, 2, 4, 7)),
+        ".reg .b32 word; mov.b32 word, 0;",
+    ]
+    # $1 to $4 go to the low halves of the four bytes, and $5 to $8 to the high halves.
+    for shift, (first, second) in zip((0, 4, 8, 12), ((1, 3), (5, 7), (2, 4), (6, 8)), strict=True):
+        lines += [
+            f"cvt.rn.f16x2.f32 x, ${second}, ${first}; abs.f16x2 size, x;",
+            "fma.rn.f16x2 code, size, c4, c0;",
+            "fma.rn.f16x2 line, size, c2, c2; min.f16x2 code, code, line;",
+            "fma.rn.f16x2 line, size, c1, c4; min.f16x2 code, code, line;",
+            f"min.f16x2 code, code, c7; mad.lo.u32 word, code, {1 << shift}, word;",
+            f"shr.b32 x, x, {12 - shift}; and.b32 x, x, {0x80008 << shift}; or.b32 word, word, x;",
+        ]
+    return "{\n" + "\n".join(lines) + "\nmov.b32 $0, word;\n}"
+
+
+_PACKED_FP4 = tl.constexpr(_packed_fp4_code())
+
+
+@triton.jit
 def narrow(values, dtype: tl.constexpr, INTERPRETED: tl.constexpr):
     """float32 to an output type. The interpreter's own cast to bfloat16 truncates."""
     if INTERPRETED and dtype == tl.bfloat16:
@@ -85,5 +138,5 @@ def narrow(values, dtype: tl.constexpr, INTERPRETED: tl.constexpr):
 @triton.jit
 def swizzled_offset(row, block, padded_blocks):
     """Where the 32x4x4 swizzle puts the scale of a row and a block."""
-    atom = (row // 128).to(tl.int64) * (padded_blocks // 4) + block // 4
-    return atom * 512 + (row % 32) * 16 + (row % 128 // 32) * 4 + block % 4
+    atom = (row >> 7).to(tl.int64) * (padded_blocks >> 2) + (block >> 2)
+    return atom * 512 + ((row & 31) * 16 + (row >> 5 & 3) * 4 + (block & 3))

@@ -25,13 +25,23 @@ copy_to_shared = getattr(async_copy, "async_load", None) or async_copy.async_cop
 @gluon.jit(
     do_not_specialize=[
         *UNSPECIALIZED,
-        *("N", "K", "a_group_rows", "b_group_rows", "bias_stride", "out_m", "out_n", "out_group"),
+        *(
+            "halved",
+            "N",
+            "K",
+            "a_group_rows",
+            "b_group_rows",
+            "bias_stride",
+            "out_m",
+            "out_n",
+            "out_group",
+        ),
     ],
     do_not_specialize_on_alignment=["scale_a", "scale_b", "bias", "offsets"],
 )
 def hopper_product(
     a, b, out_tiles, out, scale_a, scale_b, bias, offsets,
-    M, N, K, groups, visits, band, offsets_stride, bias_stride,
+    M, N, K, groups, visits, band, halved, offsets_stride, bias_stride,
     a_group_rows, b_group_rows, out_group, out_m, out_n,
     scale_a_group, scale_a_row, scale_a_k, scale_b_group, scale_b_row, scale_b_k,
     V: gl.constexpr,
@@ -56,7 +66,7 @@ def hopper_product(
             gl.allocate_shared_memory(gl.float32, [DEPTHS * V.consumers, ROWS], FLAT),
             gl.allocate_shared_memory(gl.float32, [DEPTHS * PIECES, Y_SCALES], FLAT),
         )
-    work = ((M, N, K, groups, offsets_stride), offsets, visits, band)
+    work = ((M, N, K, groups, offsets_stride), offsets, visits, (band, halved))
     scales = (
         (scale_a, scale_a_group, scale_a_row, scale_a_k),
         (scale_b, scale_b_group, scale_b_row, scale_b_k),
@@ -102,6 +112,11 @@ def _advance(stage, phase, V: gl.constexpr):
 
 
 @gluon.jit
+def _before(stage, V: gl.constexpr):
+    return gl.where(stage == 0, V.stages - 1, stage - 1)
+
+
+@gluon.jit
 def _steps(k0, k1, V: gl.constexpr):
     """Where a tile's steps along K start, and how many there are. TMA needs 16-byte starts."""
     first = k0 // 16 * 16
@@ -109,8 +124,25 @@ def _steps(k0, k1, V: gl.constexpr):
 
 
 @gluon.jit
+def _tile_corner(tile, tiles_m, tiles_n, order, bounds, V: gl.constexpr):
+    """A tile's first row, the end of its rows, and its first column.
+
+    The last ``halved`` tiles count as two each, so that a short last wave has twice the SMs.
+    """
+    band, halved = order
+    m0, m1, n0 = bounds
+    past = tile - (tiles_m * tiles_n - halved)
+    i, j = tile_position(gl.where(past > 0, tile - (past + 1) // 2, tile), tiles_m, tiles_n, band)
+    m = m0 + i * V.block_m
+    height = gl.where(past >= 0, V.block_m // 2, V.block_m)
+    # An empty lower half would leave its stages without loads, so it repeats the upper one.
+    m += gl.where((past > 0) & (past % 2 == 1) & (m + height < m1), height, 0)
+    return m, gl.minimum(m + height, m1), n0 + j * V.block_n
+
+
+@gluon.jit
 def _produce(ring, work, scales, operands, V: gl.constexpr):
-    sizes, offsets, visits, band = work
+    sizes, offsets, visits, order = work
     a, b, a_group_rows, b_group_rows = operands
     x, y, full, empty = ring[0], ring[1], ring[2], ring[3]
     ROWS: gl.constexpr = V.block_m // V.consumers
@@ -120,10 +152,9 @@ def _produce(ring, work, scales, operands, V: gl.constexpr):
         end, m0, m1, n0, n1, k0, k1 = group_bounds(group, end, sizes, offsets, V.split)
         tiles_m, tiles_n = gl.cdiv(m1 - m0, V.block_m), gl.cdiv(n1 - n0, V.block_n)
         first, steps = _steps(k0, k1, V)
-        while tile < tiles_m * tiles_n:
-            i, j = tile_position(tile, tiles_m, tiles_n, band)
-            m, n = m0 + i * V.block_m, n0 + j * V.block_n
-            busy = gl.minimum(gl.cdiv(m1 - m, ROWS), V.consumers)
+        while tile < tiles_m * tiles_n + order[1]:
+            m, m_end, n = _tile_corner(tile, tiles_m, tiles_n, order, (m0, m1, n0), V)
+            busy = gl.cdiv(m_end - m, ROWS)
             for step in range(steps):
                 k = first + step * V.block_k
                 landed = full.index(stage)
@@ -169,7 +200,7 @@ def _copy_scales(into, scale, first, size, block, SHARED_BY: gl.constexpr):
 
 @gluon.jit
 def _consume(ring, work, scales, output, V: gl.constexpr, WHICH: gl.constexpr):
-    sizes, offsets, visits, band = work
+    sizes, offsets, visits, order = work
     ROWS: gl.constexpr = V.block_m // V.consumers
     staging = ()
     if V.store_buffers > 0:
@@ -181,10 +212,10 @@ def _consume(ring, work, scales, output, V: gl.constexpr, WHICH: gl.constexpr):
         end, m0, m1, n0, n1, k0, k1 = group_bounds(group, end, sizes, offsets, V.split)
         tiles_m, tiles_n = gl.cdiv(m1 - m0, V.block_m), gl.cdiv(n1 - n0, V.block_n)
         first, steps = _steps(k0, k1, V)
-        while tile < tiles_m * tiles_n:
-            i, j = tile_position(tile, tiles_m, tiles_n, band)
-            m, n = m0 + i * V.block_m + WHICH * ROWS, n0 + j * V.block_n
-            if m < m1:
+        while tile < tiles_m * tiles_n + order[1]:
+            m, m_end, n = _tile_corner(tile, tiles_m, tiles_n, order, (m0, m1, n0), V)
+            m += WHICH * ROWS
+            if m < m_end:
                 place = (group, m, m1, n, n1)
                 factors = load_factors(scales, output, place, steps > 0, V)
                 depth = (first, steps, k0, k1)
@@ -252,7 +283,6 @@ def _clear_outside(tile, low, high):
 def _sum_in_place(ring, stage, phase, depth, V: gl.constexpr, WHICH: gl.constexpr):
     """Fast accumulation: one step's instructions are in flight while the next are issued."""
     acc = _zero_pieces(V)
-    previous = stage
     for step in range(depth[1]):
         x, y = _await_stage(ring, stage, phase, step, depth, V, WHICH)
         issued = ()
@@ -262,11 +292,10 @@ def _sum_in_place(ring, stage, phase, depth, V: gl.constexpr, WHICH: gl.constexp
                 hopper.warpgroup_mma(left, right.permute((1, 0)), acc[piece], is_async=True),
             )
         acc = _wait_for(issued, len(acc))
-        mbarrier.arrive(ring[3].index(previous), pred=step > 0)
-        previous = stage
+        mbarrier.arrive(ring[3].index(_before(stage, V)), pred=step > 0)
         stage, phase = _advance(stage, phase, V)
     acc = _wait_for(acc, 0)
-    mbarrier.arrive(ring[3].index(previous), pred=depth[1] > 0)
+    mbarrier.arrive(ring[3].index(_before(stage, V)), pred=depth[1] > 0)
     return acc, stage, phase
 
 
@@ -312,7 +341,7 @@ def _sum_promoted(ring, stage, phase, depth, V: gl.constexpr, WHICH: gl.constexp
 
 @gluon.jit
 def _multiply_add(x, y, z):
-    """Pinned in place: moved below the next instruction, it would keep two parts alive and spill."""
+    """Pinned in place: below the next instruction, it would keep two parts alive, and spill."""
     return gl.inline_asm_elementwise(
         "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [x, y, z], gl.float32, is_pure=False, pack=1
     )

@@ -76,7 +76,7 @@ def store_tile(acc, factors, staging, output, place, M, V: gl.constexpr):
         corner = (group, m + piece // ACROSS * 64, m1, n + piece % ACROSS * V.piece_n, n1)
         if V.store_buffers == 0:
             _store_direct(result, output, corner, V)
-        elif not V.direct_store:
+        elif not V.direct_store:  # noqa: SIM114 (decided when compiling; the next when running)
             _store_staged(result, staging[0], output[0], corner, M, piece * CHUNKS, V)
         elif _is_whole(corner, V):
             _store_staged(result, staging[0], output[0], corner, M, piece * CHUNKS, V)

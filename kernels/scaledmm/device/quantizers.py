@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from scaledmm.device.formats import decode, encode, swizzled_offset
+from scaledmm.device.formats import decode, encode, encode_fp4, swizzled_offset
 
 
 @triton.jit
@@ -24,22 +24,44 @@ def _scale_for(largest, LIMIT: tl.constexpr):
 
 
 @triton.jit
-def _load(x, rows, depth, R, K, x_row, x_k):
+def _load(x, rows, depth, R, K, x_row, x_k, RAGGED: tl.constexpr = True):
     places = rows.to(tl.int64)[:, None] * x_row + depth.to(tl.int64)[None, :] * x_k
-    inside = (rows < R)[:, None] & (depth < K)[None, :]
-    return tl.load(x + places, mask=inside, other=0.0).to(tl.float32)
+    if RAGGED:
+        inside = (rows < R)[:, None] & (depth < K)[None, :]
+        values = tl.load(x + places, mask=inside, other=0.0)
+    else:
+        values = tl.load(x + places)
+    return values.to(tl.float32)
 
 
 @triton.jit
-def _store(data, values, rows, k, R, K, Q: tl.constexpr):
-    codes = encode(values, Q.format, Q.native)
+def _load_by_sixteens(x, rows, k, R, K, x_row, x_k, Q: tl.constexpr):
+    """A tile of which each thread holds 16 neighbours, not 8: half the work on scales."""
+    half = tl.arange(0, Q.block_k // 2)
+    depth = tl.max_contiguous(tl.multiple_of(k + (half >> 3 << 4) + (half & 7), 8), 8)
+    SHAPE: tl.constexpr = (Q.block_rows, Q.block_k // 16, 8)
+    first = tl.reshape(_load(x, rows, depth, R, K, x_row, x_k, Q.ragged), SHAPE)
+    second = tl.reshape(_load(x, rows, depth + 8, R, K, x_row, x_k, Q.ragged), SHAPE)
+    return tl.reshape(tl.permute(tl.join(first, second), (0, 1, 3, 2)), (Q.block_rows, Q.block_k))
+
+
+@triton.jit
+def _store(data, values, factors, rows, k, R, K, Q: tl.constexpr):
     if Q.format == "e2m1":
-        low, high = tl.split(tl.reshape(codes, (Q.block_rows, Q.block_k // 2, 2)))
-        codes = low | (high << 4)
+        codes = encode_fp4(values, factors, Q.packed)
         k, K = k // 2, K // 2
+    else:
+        codes = encode(values * factors, Q.format, Q.native)
+        codes = tl.reshape(codes, (Q.block_rows, Q.block_k))
     depth = k + tl.arange(0, codes.shape[1])
-    inside = (rows < R)[:, None] & (depth < K)[None, :]
-    tl.store(data + rows.to(tl.int64)[:, None] * K + depth[None, :], codes, mask=inside)
+    places = rows.to(tl.int64)[:, None] * K + depth[None, :]
+    if Q.format == "e2m1":
+        # What one thread holds. Wider stores would take a trip through shared memory.
+        places = tl.max_contiguous(places, [1, 8])
+    if Q.ragged:
+        tl.store(data + places, codes, mask=(rows < R)[:, None] & (depth < K)[None, :])
+    else:
+        tl.store(data + places, codes)
 
 
 @triton.jit(do_not_specialize=["R"])
@@ -71,18 +93,21 @@ def quantize_blocks(
         tl.store(whole_scale, whole, mask=tile == 0)
     rows = tile // across * Q.block_rows + tl.arange(0, Q.block_rows)
     k = tile % across * Q.block_k
-    values = _load(x, rows, k + tl.arange(0, Q.block_k), R, K, x_row, x_k)
+    if Q.format == "e2m1":
+        values = _load_by_sixteens(x, rows, k, R, K, x_row, x_k, Q)
+    else:
+        values = _load(x, rows, k + tl.arange(0, Q.block_k), R, K, x_row, x_k)
     if Q.recipe == "tensorwise":
-        values *= 1.0 / whole
+        inverse = 1.0 / whole
     elif Q.recipe == "128x128":
         factor = _scale_for(tl.max(_magnitudes(values)), Q.largest)
         tl.store(scale + tile, tl.where(k < K, factor, 0.0))
-        values *= 1.0 / factor
+        inverse = 1.0 / factor
     else:
         BLOCKS: tl.constexpr = Q.block_k // Q.width
         values = tl.reshape(values, (Q.block_rows, BLOCKS, Q.width))
         stored, inverse = _block_scales(tl.max(_magnitudes(values), 2), whole, Q)
-        values = tl.reshape(values * inverse[:, :, None], (Q.block_rows, Q.block_k))
+        inverse = inverse[:, :, None]
         row, block = rows[:, None], (k // Q.width + tl.arange(0, BLOCKS))[None, :]
         if Q.recipe == "1x128":
             places = block.to(tl.int64) * scale_rows + row
@@ -92,7 +117,7 @@ def quantize_blocks(
         else:
             places = row.to(tl.int64) * scale_blocks + block
         tl.store(scale + places, stored, mask=(row < scale_rows) & (block < scale_blocks))
-    _store(data, values, rows, k, R, K, Q)
+    _store(data, values, inverse, rows, k, R, K, Q)
 
 
 @triton.jit
@@ -105,7 +130,8 @@ def _block_scales(largest, whole, Q: tl.constexpr):
         # The least power of two under which nothing saturates. Taking the format's largest value
         # from the bits leaves the difference of the exponents, which is then rounded up.
         limit = tl.full((), Q.largest, tl.float32).to(tl.int32, bitcast=True)
-        exponent = tl.maximum(((largest - limit + 0x7FFFFF) >> 23) + 127, 0)
+        # The least is 1, so that twice the inverse is still finite.
+        exponent = tl.maximum(((largest - limit + 0x7FFFFF) >> 23) + 127, 1)
         inverse = ((254 - exponent) << 23).to(tl.float32, bitcast=True)
         stored = tl.where(largest >= 0x7F800000, 255, exponent).to(tl.uint8)
     else:
@@ -129,7 +155,7 @@ def quantize_rows(x, data, scale, R, K, x_group, x_row, x_k, Q: tl.constexpr):
     if Q.one_pass:
         values = _load(x, rows, depth, R, K, x_row, x_k)
         factors = _scale_for(tl.max(_magnitudes(values), 1), Q.largest)
-        _store(data, values * (1.0 / factors)[:, None], rows, 0, R, K, Q)
+        _store(data, values, (1.0 / factors)[:, None], rows, 0, R, K, Q)
     else:
         largest = tl.zeros((Q.block_rows, Q.block_k), tl.int32)
         for k in range(0, K, Q.block_k):
@@ -137,7 +163,7 @@ def quantize_rows(x, data, scale, R, K, x_group, x_row, x_k, Q: tl.constexpr):
         factors = _scale_for(tl.max(largest, 1), Q.largest)
         for k in range(0, K, Q.block_k):
             values = _load(x, rows, k + depth, R, K, x_row, x_k)
-            _store(data, values * (1.0 / factors)[:, None], rows, k, R, K, Q)
+            _store(data, values, (1.0 / factors)[:, None], rows, k, R, K, Q)
     tl.store(scale + group * R + rows, factors, mask=rows < R)
 
 

@@ -50,6 +50,8 @@ class Quantizer(Constants):
     recipe: str = ""
     width: int = 0  # values along K that share a scale
     swizzled: bool = False
+    ragged: bool = True  # some tile crosses an edge
+    packed: bool = False  # FP4 is rounded by way of float16, in half the instructions
     one_pass: bool = False  # a row fits in registers
     partials: int = 0  # of the whole tensor's largest magnitude
     native_e4m3: bool = False  # for NVFP4's scales
