@@ -1,6 +1,8 @@
 """Makes text from tests safe to store and to show."""
 
+import difflib
 import re
+from collections.abc import Collection
 
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Everything that XML, PostgreSQL, UTF-8 or a terminal cannot take as plain text.
@@ -32,3 +34,10 @@ def first_line(text: str) -> str:
 def count(number: int, noun: str) -> str:
     """``count(1200, "test")`` is "1,200 tests"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def choices_hint(text: str, choices: Collection[str]) -> str:
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(text[:80].casefold(), folded, n=1, cutoff=0.7)
+    listed = f"use one of {', '.join(list(choices)[:30])}" if choices else "none is defined"
+    return f"did you mean '{folded[close[0]]}'? Otherwise {listed}" if close else listed

@@ -188,3 +188,23 @@ def test_a_warm_process_has_the_conftests_variables_and_its_own_random_numbers(j
     threads, numbers = zip(*map(str.split, joined.lines("seen")), strict=True)
     assert set(threads) == {"1"}
     assert len(set(numbers)) == 3
+
+
+def test_caches_are_local_to_the_node_and_stay_warm(joined):
+    """Also bytecode, where torch has none and the environment forbids writing it beside torch."""
+    (joined.notes / "torch").mkdir()
+    (joined.notes / "torch/__init__.py").touch()
+    env = "{PYTHONPATH: $NOTES, PYTHONDONTWRITEBYTECODE: '1'}"
+    test = """
+    import os, torch
+    def test_a():
+        assert os.path.exists(torch.__cached__)
+        print(os.environ["TRITON_CACHE_DIR"], torch.__cached__, file=open(NOTES / "caches", "a"))
+    """
+    matrix = f"version: 1\nsuites:\n  s: {{paths: [test_a.py], env: {env}}}"
+    joined.write({"hardware_matrix.yaml": matrix, "test_a.py": test})
+    assert [joined.run(*CPU).code, joined.run(*CPU).code] == [0, 0]
+    first, second = joined.lines("caches")
+    assert first == second
+    assert all("/plain/" in cache for cache in first.split())
+    assert not (joined.notes / "torch/__pycache__").exists()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import sys
@@ -48,6 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # imports and results make many objects, and few cycles
     # Typer would mix what follows "--" with the paths.
     end = arguments.index("--") if "--" in arguments else len(arguments)
     if not arguments or arguments[0] not in _TAKE_PYTEST_ARGUMENTS:
@@ -58,3 +60,5 @@ def main(arguments: list[str] | None = None) -> None:
     except GpumatrixError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # spares the interpreter a last walk over everything

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from gpumatrix.engine.plan import Plan, choices_hint
+from gpumatrix.engine.plan import Plan
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix
 from gpumatrix.matrix.hardware import words
 from gpumatrix.records import Incident, IncidentKind, Verdict
 from gpumatrix.schedule.state import LaneKey
+from gpumatrix.text import choices_hint
 
 
 @dataclass

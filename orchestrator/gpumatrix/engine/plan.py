@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +14,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Profile, Suite
 from gpumatrix.matrix.hardware import own_name
 from gpumatrix.runner.inventory import parse_declared
+from gpumatrix.text import choices_hint
 
 T = TypeVar("T")
 
@@ -61,13 +61,6 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
 
 def name_of(text: str, matrix: Matrix) -> str:
     return matrix.hardware_name(text) or own_name(text)
-
-
-def choices_hint(text: str, choices: Iterable[str]) -> str:
-    names = list(choices)
-    close = difflib.get_close_matches(text, names, 1)
-    guess = f"did you mean {close[0]!r}? " if close else ""
-    return f"{guess}use one of {', '.join(names)}" if names else "the matrix defines none"
 
 
 def _look_up(flag: str, noun: str, name: str, known: Mapping[str, T]) -> T:

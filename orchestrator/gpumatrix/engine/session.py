@@ -54,6 +54,8 @@ def _matrix_of(request: Request) -> Matrix:
 
 
 class Session:
+    store: Store
+
     def __init__(
         self, request: Request, progress: Progress | None = None, *, with_store: bool = True
     ) -> None:
@@ -73,10 +75,10 @@ class Session:
             stack.enter_context(on_stop_signal(raise_interrupt))
             pool = Pool(self.request.address, self._plan.simulate)
             stack.callback(self._close, pool)
-            if self._with_store:
-                self.store: Store = stack.enter_context(self._open_store())
-            self._site.cluster = pool.connect(self.request.priority, self._site.inbox.put)
-            stack.enter_context(on_stop_signal(raise_interrupt))  # Ray has set its own
+            steps = [self._open_store, functools.partial(self._connect, pool)]
+            # The store opens while a private Ray starts, or while a joined one starts our agents.
+            for step in reversed(steps) if self.request.address else steps:
+                step(stack)
             self._site.catch_up(0 if self._plan.hardware else self.request.wait)
             self._cleanup = stack.pop_all()
         self._startup = time.monotonic() - self._opened
@@ -143,10 +145,15 @@ class Session:
             for send in {member.send for member in self._site.roster}:
                 send([m.Forget(source.root)])
 
-    def _open_store(self) -> Store:
-        from gpumatrix.store import Store
+    def _open_store(self, stack: contextlib.ExitStack) -> None:
+        if self._with_store:
+            from gpumatrix.store import Store
 
-        return Store.open(self.request.store_location)
+            self.store = stack.enter_context(Store.open(self.request.store_location))
+
+    def _connect(self, pool: Pool, stack: contextlib.ExitStack) -> None:
+        self._site.cluster = pool.connect(self.request.priority, self._site.inbox.put)
+        stack.enter_context(on_stop_signal(raise_interrupt))  # Ray has set its own
 
     def _close(self, pool: Pool) -> None:
         with on_stop_signal(lambda: None):  # this is brief, and leaves no process behind

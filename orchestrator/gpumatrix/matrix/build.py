@@ -15,8 +15,8 @@ from gpumatrix.matrix.hardware import CATALOGUE, FAMILIES, Hardware, family_of, 
 from gpumatrix.matrix.model import Gate, Matrix, Profile, Suite, Threshold
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.matrix.source import Node, Problem, read_tree
-from gpumatrix.matrix.values import choices_hint, shown
-from gpumatrix.text import count, printable
+from gpumatrix.matrix.values import shown
+from gpumatrix.text import choices_hint, count, printable
 
 Place = tuple[str | int, ...]
 _MOST_SHOWN = 10

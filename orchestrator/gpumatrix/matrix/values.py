@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 import shlex
@@ -16,6 +15,7 @@ from gpumatrix.matrix.hardware import VENDORS
 from gpumatrix.matrix.rule import Expect
 from gpumatrix.matrix.source import Bare, Problem
 from gpumatrix.matrix.versions import parse_range
+from gpumatrix.text import choices_hint
 
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
@@ -27,13 +27,6 @@ def shown(value: object) -> str:
     """A value as an error quotes it."""
     text = str(value)
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
-
-
-def choices_hint(text: str, choices: Collection[str]) -> str:
-    folded = {choice.casefold(): choice for choice in choices}
-    close = difflib.get_close_matches(text[:80].casefold(), folded, n=1, cutoff=0.7)
-    listed = f"use one of {', '.join(list(choices)[:30])}" if choices else "none is defined"
-    return f"did you mean '{folded[close[0]]}'? Otherwise {listed}" if close else listed
 
 
 def verbatim(value: object) -> str:

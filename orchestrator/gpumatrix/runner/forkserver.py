@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib.util
 import os
 import select
 import sys
@@ -28,11 +29,12 @@ def main() -> None:
 
 
 def _keep_bytecode(folder: str) -> None:
-    """In a read-only environment without bytecode, each process compiles all of torch again."""
-    import pluggy
-
-    cached = pluggy.__spec__ and pluggy.__spec__.cached
-    if cached and not os.path.exists(cached) and not sys.pycache_prefix:
+    """Many images have torch without bytecode and keep none, so each process compiles it again."""
+    spec = importlib.util.find_spec("torch")
+    if sys.pycache_prefix or not (spec and spec.origin and spec.cached):
+        return
+    can_write = not sys.dont_write_bytecode and os.access(os.path.dirname(spec.origin), os.W_OK)
+    if not can_write and not os.path.exists(spec.cached):
         sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = folder
         sys.dont_write_bytecode = False
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
