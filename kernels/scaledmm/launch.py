@@ -71,6 +71,7 @@ class Launch:
     options: dict[str, Any]  # num_warps, num_stages...
 
     def __post_init__(self) -> None:
+        self.options = {"enable_fp_fusion": True, **self.options}  # Triton's default is changing
         self._values = [_for_triton(self.arguments[name]) for name in self.kernel.arg_names]
         self._slots = [(i, v) for i, v in enumerate(self._values) if isinstance(v, Slot)]
         self._descriptors = [(i, v) for i, v in enumerate(self._values) if hasattr(v, "base")]
