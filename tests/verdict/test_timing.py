@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from benchmarks import gate_replay
 from gpumatrix.records import FindingKind, Measurement
 from gpumatrix.verdict.timing import LOOKS, Pair, Speed, Trial, estimate, head_goes_first
 from gpumatrix.verdict.timing_rounds import Benchmark, Rounds, duration, speed_findings
@@ -79,11 +80,11 @@ def test_each_side_goes_first_equally_often():
 def test_rounds_go_on_only_where_the_answer_is_open():
     same, slow, new = (Benchmark("s", test) for test in ("same", "slow", "new"))
     rounds = Rounds(dict.fromkeys((same, slow, new), 0.03), risk=0.001)
-    asked = []
+    asked, one = [], Measurement(1, timer="events")
     while rounds.open:
         asked.append(rounds.open)
-        head = {same: Measurement(1), slow: Measurement(1.1, flags=("throttled",))}
-        rounds.add({same: Measurement(1), slow: Measurement(1)}, head | {new: Measurement(1)})
+        head = {same: one, slow: Measurement(1.1, timer="events", flags=("throttled",)), new: one}
+        rounds.add({same: one, slow: one}, head)
     assert asked == [[same, slow, new]] * 2 + [[same, slow]] + [[slow]] * 3
     assert rounds.unpaired == [new]
     [finding] = speed_findings(rounds.comparisons("H100"))
@@ -101,3 +102,19 @@ def test_a_time_that_is_none_makes_no_pair(seconds):
 
 def test_durations_have_three_digits():
     assert [duration(s) for s in (7.25e-6, 999.7e-6, 0.0123)] == ["7.25 us", "1 ms", "12.3 ms"]
+
+
+def test_the_clock_needs_a_longer_streak_than_device_events():
+    key = Benchmark("s", "t")
+    rounds = Rounds({key: 0.03}, risk=0.001)
+    while rounds.open:
+        rounds.add({key: Measurement(1)}, {key: Measurement(1.7)})
+    assert rounds.done == 12
+
+
+def test_timings_recorded_on_an_h200_block_only_when_they_should():
+    _, recorded = gate_replay.load(gate_replay.RECORDED)
+    chance = random.Random(1)
+    assert gate_replay.false_blocks(recorded, 1000, chance) <= 0.01
+    for pairs in recorded.values():
+        assert gate_replay.caught(pairs, len(recorded), chance, 3, 300)[0] >= 0.95

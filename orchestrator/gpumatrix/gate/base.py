@@ -15,6 +15,7 @@ from gpumatrix.engine.sinks import Tests
 from gpumatrix.gate.tree import Tree
 from gpumatrix.records import BAD_OUTCOMES, Incident, Outcome, Result, Run, RunKind, Verdict
 from gpumatrix.schedule.docket import UNCONFIRMED
+from gpumatrix.store.gate_queries import results_for
 
 Lane = tuple[str, str]  # suite and hardware
 Key = tuple[str, str, str]  # suite, hardware and test
@@ -47,8 +48,13 @@ class Base:
     @cached_property
     def collected(self) -> Tests:
         """Builds the base and collects it, wherever the head has run."""
-        suites = [name for name in self._head.suites if name in self.tree.suites]
         used = {device.hardware for device in self._session.store.devices(self._head.id)}
+        suites = [
+            name
+            for name, suite in self._session.suites.items()
+            if name in self._head.suites and name in self.tree.suites
+            if not suite.hardware or used.intersection(suite.hardware)
+        ]
         if not (suites and used):
             return Tests()
         job = dataclasses.replace(self.tree.job, suites=suites, hardware=sorted(used))
@@ -141,12 +147,8 @@ class Base:
             if (key := key_of(head)) in self.gpus and key not in self._answers
         }
         for run in self._stored_runs:
-            for key in wanted.keys() - self._answers.keys():
-                suite, hardware, test = key
-                found = self._session.store.results(
-                    run.id, suite=suite, hardware=hardware, test=test
-                )
-                self._learn([each for each in found if self._still_holds(each, wanted[key])])
+            found = results_for(self._session.store, run.id, wanted.keys() - self._answers.keys())
+            self._learn(each for each in found if self._still_holds(each, wanted[key_of(each)]))
         return [head for key, head in wanted.items() if key not in self._answers]
 
     def _still_holds(self, stored: Result, head: Result) -> bool:

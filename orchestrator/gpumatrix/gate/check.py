@@ -27,7 +27,7 @@ from gpumatrix.records import (
     RunKind,
     Verdict,
 )
-from gpumatrix.store.gate_queries import failed_lately, timed_tests
+from gpumatrix.store.gate_queries import failed_lately, results_for, timed_tests
 from gpumatrix.text import count
 from gpumatrix.verdict.compare import classify, finding
 from gpumatrix.verdict.run import decide
@@ -96,7 +96,7 @@ class Check:
         self._tell([*remarks.on_the_base(self._base)])
         if self._stopped:
             return
-        benchmarks = self._read(timed_tests(self._store, self._run.id))
+        benchmarks = results_for(self._store, self._run.id, timed_tests(self._store, self._run.id))
         self.speed.compare([result for result in benchmarks if sample_of(result)])
         self._look_for_fixes(set(map(key_of, benchmarks)) - set(map(key_of, self.speed.untimed)))
         if self.speed.rounds or self._has(FindingKind.BROKEN_ON_BASE):
@@ -176,7 +176,9 @@ class Check:
                 chosen.append(key)
             elif self._changed and key in self._base.gpus:
                 others.append((self._ranking(result.test), result.duration, key))
-        heads = self._read([*chosen, *_affordable(others, self._fix_search)])
+        heads = results_for(
+            self._store, self._run.id, [*chosen, *_affordable(others, self._fix_search)]
+        )
         obstacles = set()
         for head, base in zip(heads, self._base.glance(heads).values(), strict=True):
             found = classify(head, base)
@@ -186,15 +188,6 @@ class Check:
                 )
                 obstacles.add(key_of(base))
             self._judged[key_of(head)] = found
-
-    def _read(self, keys: Sequence[Key]) -> list[Result]:
-        return [
-            result
-            for suite, hardware, test in keys
-            for result in self._store.results(
-                self._run.id, suite=suite, hardware=hardware, test=test
-            )
-        ]
 
     def _has(self, kind: FindingKind) -> bool:
         return any(found and found.kind is kind for found in self._judged.values())

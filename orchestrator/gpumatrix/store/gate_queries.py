@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from sqlalchemy import select
 
-from gpumatrix.records import BAD_OUTCOMES
+from gpumatrix.records import BAD_OUTCOMES, Result
 from gpumatrix.store import rows
 from gpumatrix.store.store import Store
 from gpumatrix.store.tables import measurements, results, tests
 
 _RECENT_RUNS = 10
+_ROWS_FOR_A_QUERY = 50  # that can be streamed in the time that one look-up takes
 
 
 def failed_lately(store: Store, *, simulated: bool) -> set[str]:
@@ -37,3 +40,18 @@ def timed_tests(store: Store, run_id: int) -> list[tuple[str, str, str]]:
     with store.reading() as connection:
         found = connection.execute(query)
         return sorted((s, hardware, rows.test_name(*name)) for s, hardware, *name in found)
+
+
+def results_for(store: Store, run_id: int, keys: Collection[tuple[str, str, str]]) -> list[Result]:
+    """A run's results for these suites, hardware and ids, by whichever way reads less."""
+    if not keys:
+        return []
+    stored = sum(outcomes.total() for outcomes in store.counts(run_id).values())
+    if len(keys) * _ROWS_FOR_A_QUERY > stored:
+        wanted = set(keys)
+        return [r for r in store.results(run_id) if (r.suite, r.hardware, r.test) in wanted]
+    return [
+        result
+        for suite, hardware, test in keys
+        for result in store.results(run_id, suite=suite, hardware=hardware, test=test)
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterable
@@ -56,8 +57,12 @@ def same_failure(one: Result, other: Result, *, numbers: bool = True) -> bool:
     ones, others = _failures(one), _failures(other)
     if not (ones and others):
         return False
-    if ones[-1].outcome is not others[-1].outcome or _words(ones[-1]) != _words(others[-1]):
+    if ones[-1].outcome is not others[-1].outcome:
         return False
+    if _words(ones[-1]) != _words(others[-1]):
+        stems = (_steady_start(ones), _steady_start(others))
+        both = (_words(ones[-1]), _words(others[-1]))
+        return any(stem and all(words.startswith(stem) for words in both) for stem in stems)
     if not numbers or ones[-1].outcome is Outcome.TIMEOUT:
         return True
     repeated = len(ones) > 1 or len(others) > 1
@@ -114,6 +119,14 @@ def _headline(attempt: Attempt) -> str:
 
 def _words(attempt: Attempt) -> str:
     return likeness(first_line(attempt.message))
+
+
+def _steady_start(attempts: Iterable[Attempt]) -> str:
+    """The words before the first that varies between attempts, such as a temporary name."""
+    texts = {_words(attempt) for attempt in attempts}
+    columns = zip(*(text.split(" ") for text in texts), strict=False)
+    agreed = itertools.takewhile(lambda words: len(set(words)) == 1, columns)
+    return " ".join(words[0] for words in agreed) if len(texts) > 1 else ""
 
 
 def _steady(attempts: Iterable[Attempt]) -> list[str | None]:

@@ -104,6 +104,7 @@ class Trial:
     risk: float
     pairs: list[Pair] = field(default_factory=list)
     open: bool = True
+    on_host: bool = False  # timed by the clock, on cores that other work shares
 
     def add(self, pair: Pair) -> None:
         self.pairs.append(pair)
@@ -122,8 +123,10 @@ class Trial:
 
         A process often lands in a fast or a slow mode. One pair in four then shows the same
         slowdown by chance, and a short streak of those looks like a change without noise.
+        A host's modes lie further apart and can cling to one side for some seconds, so there the
+        streak must be one that a tossed coin would not give.
         """
-        return math.ceil(math.log(2 / self.risk, 4))
+        return math.ceil(math.log(2 / self.risk, 2 if self.on_host else 4))
 
     @property
     def _risk_at_a_look(self) -> float:

@@ -46,6 +46,7 @@ class Rounds:
         self.done += 1
         for key in self.open:
             if pair := pair_of(base.get(key), head.get(key)):
+                self._trials[key].on_host = head[key].timer == "clock"
                 self._trials[key].add(pair)
                 self._absences[key] = 0
             else:
