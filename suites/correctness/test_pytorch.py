@@ -130,6 +130,14 @@ def test_compiled_grouped_with_b_made_column_major_in_the_graph():
     assert_groups(compiled(a, b.contiguous(), scale_a, scale_b, offs), parts)
 
 
+def test_compiled_inference_with_a_trainable_bias():
+    a, b = random_operand("rowwise", 200, 288), random_operand("rowwise", 144, 288)
+    bias = wide(144, grad=True)
+    with torch.no_grad():
+        out = torch.compile(scaled_mm, fullgraph=True, backend=BACKEND)(*arguments(a, b), bias)
+    assert_product(out, a, b, bias.detach())
+
+
 def test_compiled_swizzle():
     codes = torch.randint(0, 99, (200, 7), dtype=torch.uint8, device=DEVICE)
     compiled = torch.compile(swizzle_scales, fullgraph=True, backend=BACKEND)

@@ -109,6 +109,8 @@ def test_swizzle_scales(shape):
         ("rowwise", torch.float16, FNUZ),
         ("1x128", torch.float32, FNUZ),
         ("mxfp8", torch.float16, E5M2),
+        ("mxfp4", torch.float32, FP4),
+        ("nvfp4", torch.float16, FP4),
     ],
     ids=str,
 )
