@@ -7,6 +7,7 @@ import os
 import statistics
 
 import torch
+import torch._dynamo  # every custom op imports it when first called; let the forks share it
 
 # Otherwise asking whether there is a GPU makes it unusable in forked processes.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"

@@ -27,7 +27,7 @@ from suites.benchmarks.cases import Dense, Grouped
 
 TABLE = Path(tiles.__file__).with_name("tuned") / "sm_90.json"
 ROUNDS = 3
-WORTH_KEEPING = 0.0002  # a tile stays if it takes this share off the mean time
+WORTH_KEEPING = 0.0007  # a tile stays if it takes this share off the mean time
 
 
 def hopper(m, n, k=128, warps=8, stages=8, store=(128, 1), **more):

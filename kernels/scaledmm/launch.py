@@ -5,6 +5,7 @@ Planning never sees a tensor, so a plan can be cached, and made for a GPU that i
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -125,9 +126,8 @@ class Launch:
         for index, slot in self._slots:
             values[index] = tensor_for(slot)
         for index, descriptor in self._descriptors:
-            # A copy without the constructor's checks, which planning has passed.
-            bound = values[index] = object.__new__(type(descriptor))
-            vars(bound).update(vars(descriptor), base=tensor_for(descriptor.base))
+            values[index] = copy.copy(descriptor)
+            values[index].base = tensor_for(descriptor.base)
         return values
 
 

@@ -12,7 +12,6 @@ from torch.nn.functional import ScalingType, SwizzleType
 
 from scaledmm import problem
 from scaledmm.launch import PLANS_KEPT, Launch, Spec, device_of, empty
-from scaledmm.ops import refusing_gradients, register
 from scaledmm.plan import plan
 from scaledmm.problem import Given
 from scaledmm.targets import Target, get_sm_carveout, target_of
@@ -43,7 +42,7 @@ def scaled_mm(
         output_dtype or torch.bfloat16,
         use_fast_accum,
     )
-    return refusing_gradients(out)
+    return out
 
 
 def scaled_grouped_mm(
@@ -77,7 +76,7 @@ def scaled_grouped_mm(
         output_dtype or torch.bfloat16,
         use_fast_accum,
     )
-    return refusing_gradients(out)
+    return out
 
 
 def _scaling(
@@ -116,20 +115,54 @@ def _check_contraction(dims: Sequence[int], a: Tensor, b: Tensor) -> None:
         )
 
 
-def _run(role: str, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+@torch.library.custom_op("scaledmm::scaled_mm", mutates_args=())
+def _scaled_mm(
+    a: Tensor,
+    b: Tensor,
+    scales_a: Sequence[Tensor],
+    recipes_a: Sequence[int],
+    swizzles_a: Sequence[int],
+    scales_b: Sequence[Tensor],
+    recipes_b: Sequence[int],
+    swizzles_b: Sequence[int],
+    bias: Tensor | None,
+    out_dtype: torch.dtype,
+    fast: bool,
+) -> Tensor:
+    left, right = (a, scales_a, recipes_a, swizzles_a), (b, scales_b, recipes_b, swizzles_b)
+    return _run("bias", left, right, bias, out_dtype, fast)
+
+
+@torch.library.custom_op("scaledmm::scaled_grouped_mm", mutates_args=())
+def _scaled_grouped_mm(
+    a: Tensor,
+    b: Tensor,
+    scales_a: Sequence[Tensor],
+    recipes_a: Sequence[int],
+    swizzles_a: Sequence[int],
+    scales_b: Sequence[Tensor],
+    recipes_b: Sequence[int],
+    swizzles_b: Sequence[int],
+    offs: Tensor | None,
+    out_dtype: torch.dtype,
+    fast: bool,
+) -> Tensor:
+    left, right = (a, scales_a, recipes_a, swizzles_a), (b, scales_b, recipes_b, swizzles_b)
+    return _run("offsets", left, right, offs, out_dtype, fast)
+
+
+_Side = tuple[Tensor, Sequence[Tensor], Sequence[int], Sequence[int]]
+
+
+def _run(
+    role: str, a: _Side, b: _Side, extra: Tensor | None, out_dtype: torch.dtype, fast: bool
+) -> Tensor:
     """``extra`` is a plain product's bias or a grouped one's offsets, as ``role`` says."""
-    scales_a, recipes_a, swizzles_a, scales_b, recipes_b, swizzles_b, extra, out_dtype, fast = rest
-    tensors = _named(a, b, scales_a, scales_b, role, extra)
+    tensors = _named(a[0], b[0], a[1], b[1], role, extra)
     device = device_of(tensors)
+    spec = None if extra is None else Spec.of(extra)
     launch, shape = _plan(
-        role,
-        _given(a, scales_a, recipes_a, swizzles_a),
-        _given(b, scales_b, recipes_b, swizzles_b),
-        None if extra is None else Spec.of(extra),
-        out_dtype,
-        fast,
-        target_of(device),
-        get_sm_carveout(),
+        role, _given(*a), _given(*b), spec, out_dtype, fast, target_of(device), get_sm_carveout()
     )
     out = tensors["out"] = empty(shape, out_dtype, device)
     launch.run(tensors, device)
@@ -175,7 +208,8 @@ def _plan(
 
 
 # The rest of the checks wait for the real call: here, each would put a guard on a dynamic size.
-def _dense_output(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+@_scaled_mm.register_fake
+def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     scales_a, _, _, scales_b, _, _, bias, out_dtype, _ = rest
     if a.dim() != 2 or b.dim() != 2:
         raise ValueError("mat_a and mat_b must have 2 dimensions")
@@ -183,7 +217,8 @@ def _dense_output(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     return empty((a.shape[0], b.shape[1]), out_dtype, device)
 
 
-def _grouped_output(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+@_scaled_grouped_mm.register_fake
+def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     scales_a, _, _, scales_b, _, _, offs, out_dtype, _ = rest
     if a.dim() not in (2, 3) or b.dim() not in (2, 3):
         raise ValueError("mat_a and mat_b must have 2 or 3 dimensions")
@@ -192,19 +227,3 @@ def _grouped_output(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     stack = () if a.dim() != b.dim() else (a.shape[0] if offs is None else offs.shape[0],)
     device = device_of(_named(a, b, scales_a, scales_b, "offsets", offs))
     return empty((*stack, a.shape[-2], b.shape[-1]), out_dtype, device)
-
-
-_OPERANDS = (
-    "Tensor a, Tensor b, Tensor[] scales_a, int[] recipes_a, int[] swizzles_a, "
-    "Tensor[] scales_b, int[] recipes_b, int[] swizzles_b"
-)
-register(
-    f"scaled_mm({_OPERANDS}, Tensor? bias, ScalarType out_dtype, bool fast) -> Tensor",
-    functools.partial(_run, "bias"),
-    _dense_output,
-)
-register(
-    f"scaled_grouped_mm({_OPERANDS}, Tensor? offs, ScalarType out_dtype, bool fast) -> Tensor",
-    functools.partial(_run, "offsets"),
-    _grouped_output,
-)

@@ -11,7 +11,6 @@ from torch.nn.functional import ScalingType, SwizzleType
 
 from scaledmm import quantizer_plan as plans
 from scaledmm.launch import PLANS_KEPT, Spec, device_of, empty
-from scaledmm.ops import register
 from scaledmm.problem import FP4, round_up, swizzled_size
 from scaledmm.targets import target_of
 
@@ -97,6 +96,7 @@ def _is_gfx942(device: torch.device) -> bool:
     return str(torch.cuda.get_device_properties(device).gcnArchName).startswith("gfx942")
 
 
+@torch.library.custom_op("scaledmm::quantize", mutates_args=())
 def _quantize(x: Tensor, recipe: str, dtype: torch.dtype, swizzle: bool) -> list[Tensor]:
     results = _quantize_outputs(x, recipe, dtype, swizzle)
     tensors = dict(zip(("data", "scale", "second"), results, strict=False), x=x)
@@ -111,6 +111,7 @@ def _quantize_outputs(x: Tensor, recipe: str, dtype: torch.dtype, swizzle: bool)
     return [empty(*output, x.device) for output in plans.outputs(x.shape, recipe, dtype, swizzle)]
 
 
+@torch.library.custom_op("scaledmm::quantize_groups", mutates_args=())
 def _quantize_groups(x: Tensor, offs: Tensor, dtype: torch.dtype) -> list[Tensor]:
     """Rowwise, with scales of their own for the groups into which ``offs`` divides K."""
     data, scale = _quantize_groups_outputs(x, offs, dtype)
@@ -128,6 +129,7 @@ def _quantize_groups_outputs(x: Tensor, offs: Tensor, dtype: torch.dtype) -> lis
     return [data, empty((offs.shape[0], rows), torch.float32, device)]
 
 
+@torch.library.custom_op("scaledmm::swizzle_scales", mutates_args=())
 def _swizzle_scales(scale: Tensor) -> Tensor:
     out = _swizzle_output(scale)
     _plan_swizzle(Spec.of(scale)).run({"scale": scale, "out": out}, scale.device)
@@ -143,14 +145,6 @@ def _swizzle_output(scale: Tensor) -> Tensor:
     return empty((swizzled_size(*scale.shape),), scale.dtype, scale.device)
 
 
-register(
-    "quantize(Tensor x, str recipe, ScalarType dtype, bool swizzle) -> Tensor[]",
-    _quantize,
-    _quantize_outputs,
-)
-register(
-    "quantize_groups(Tensor x, Tensor offs, ScalarType dtype) -> Tensor[]",
-    _quantize_groups,
-    _quantize_groups_outputs,
-)
-register("swizzle_scales(Tensor scale) -> Tensor", _swizzle_scales, _swizzle_output)
+_quantize.register_fake(_quantize_outputs)
+_quantize_groups.register_fake(_quantize_groups_outputs)
+_swizzle_scales.register_fake(_swizzle_output)

@@ -137,5 +137,5 @@ def test_training_product():
 
 def test_a_gradient_through_the_plain_product_is_refused_not_dropped():
     out = scaledmm.scaled_mm(**DENSE, bias=torch.zeros(N, requires_grad=True))
-    with pytest.raises(RuntimeError, match="have no gradient"):
+    with pytest.raises(RuntimeError, match="autograd formula"):
         out.sum().backward()
