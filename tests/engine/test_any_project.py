@@ -45,7 +45,7 @@ FILES = {
             note("service", f"down {worker_id}")
         """,
     "check_all.py": """
-        import os, time, unittest, pytest
+        import os, signal, time, unittest, pytest
 
         def test_plugin(answer): assert answer == 42
         def test_option(request): assert request.config.getoption("flavour") == "mint"
@@ -55,6 +55,12 @@ FILES = {
         @pytest.mark.slow
         def test_slow(): pass
         def test_unwanted(): pass
+        def test_takes_signals():
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+        @pytest.mark.skip
+        @pytest.mark.gpus(8)
+        def test_skipped_anyway(): pass
         @pytest.mark.skip(reason="not today")
         def test_skipped(): pass
         @pytest.mark.xfail
@@ -99,7 +105,7 @@ def test_outcomes_are_those_of_pytest(ran, shared_project):
     names = {"XFAIL": "xfailed", "XPASS": "xpassed"}
     lines = re.findall(r"(?m)^\[gw\d\] \[ *\d+%\] (\w+) (.*?) *$", plain.stdout)
     expected = {test: names.get(word, word.lower()) for word, test in lines}
-    assert len(expected) == 26, plain.stdout
+    assert len(expected) == 28, plain.stdout
     assert {result["test"]: result["outcome"] for result in ran.results} == expected
 
 

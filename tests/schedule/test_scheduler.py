@@ -41,6 +41,13 @@ def test_of_hundreds_with_one_cause_only_a_sample_is_retried():
     assert Counter(world.runs.values()) == {2: 20, 1: 380}
 
 
+def test_messages_that_all_differ_do_not_cost_a_process_each():
+    tests = [fake(f"f.py::t{n}", nature="fail") for n in range(1000)]
+    for number, test in enumerate(tests):
+        test.message = f"KeyError: 'op{number}'"
+    assert Counter(world_of(tests).run().runs.values()) == {2: 220, 1: 780}
+
+
 def test_a_sample_that_passes_speaks_for_no_other_test():
     tests = [fake(f"f.py::t{n}", nature="flaky" if n % 2 else "fail") for n in range(60)]
     world = world_of(tests, hunt_seconds=0).run()

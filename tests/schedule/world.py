@@ -22,6 +22,7 @@ class Fake:
     seconds: float = 0.1
     nature: str = "pass"  # fail, crash, hang, fault, flaky, hungry, victim
     polluter: str | None = None
+    message: str = "wrong sum"
 
 
 def fake(name, seconds=0.1, nature="pass", polluter=None, **planned):
@@ -254,7 +255,7 @@ class World:
             return Outcome.FAILED, "CUDA out of memory"
         first_time = self.runs[test.planned.id] == 1
         if test.nature == "fail" or (test.nature == "flaky" and first_time):
-            return Outcome.FAILED, "wrong sum"
+            return Outcome.FAILED, test.message
         if test.polluter in process.ran:
             return Outcome.FAILED, "polluted"
         return Outcome.PASSED, ""

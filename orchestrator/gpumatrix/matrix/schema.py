@@ -9,11 +9,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from gpumatrix.matrix import values as v
 from gpumatrix.matrix.source import Problem
+from gpumatrix.text import choices_hint
 
 
 class UnknownKey(Problem):
     def __init__(self, key: str, known: list[str]) -> None:
-        hint = v.choices_hint(key, known)
+        hint = choices_hint(key, known)
         if ":" in key:
             hint = "put a space after the colon"
         super().__init__(f"unknown key {v.shown(key)}", hint)

@@ -35,6 +35,7 @@ _QUIET = {
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_worker_prestart": "1",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # tests keep the priority of the command
     "RAY_task_events_report_interval_ms": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill the agent for a test's appetite
 }

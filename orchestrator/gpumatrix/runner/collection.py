@@ -63,7 +63,7 @@ def _function(test: str) -> str:
 
 def _gpus(item: pytest.Item) -> int:
     mark = item.get_closest_marker("gpus")
-    if mark is None:
+    if mark is None or item.get_closest_marker("skip"):
         return 1
     number = next(iter((*mark.args, *mark.kwargs.values())), None)
     if type(number) is not int or number < 1:

@@ -18,6 +18,7 @@ UNFIT = 75
 def main() -> None:
     """``AGENT_FD BYTECODE_FOLDER``. A worker leaves through here, and shuts down as usual."""
     agent = Channel.of(int(sys.argv[1]))
+    reaper.unblock_signals()
     reaper.adopt_orphans()
     gc.disable()
     _keep_bytecode(sys.argv[2])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -91,8 +92,8 @@ class Host:
         with locked(marks / "setup.lock"):
             if mark.exists() and mark.read_text() == state():
                 return None
-            before = state()
-            env = self.environment(launch._replace(threads=None), cards)
+            before, python = state(), launch.python or sys.executable
+            env = self.environment(launch._replace(threads=None, python=python), cards)
             done = run_command(["sh", "-c", launch.setup], env, source.root, _SETUP_TIMEOUT)
             if done.problem:
                 mark.unlink(missing_ok=True)

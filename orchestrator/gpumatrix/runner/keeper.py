@@ -59,6 +59,7 @@ def _wait(pid: int, control: Channel) -> int:
 def main() -> None:
     """Keep a command: ``CONTROL_FD PROGRAM [ARGUMENT ...]``."""
     control = Channel.of(int(sys.argv[1]))
+    reaper.unblock_signals()
     reaper.adopt_orphans()
     child = subprocess.Popen(sys.argv[2:], process_group=0, preexec_fn=reaper.die_with_parent)
     keep(child.pid, control)

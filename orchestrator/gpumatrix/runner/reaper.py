@@ -39,6 +39,11 @@ def python_command(module: str, python: str | None = None) -> list[str]:
     return [python or sys.executable, "-P", "-c", code, home]
 
 
+def unblock_signals() -> None:
+    """Ray's workers block SIGINT, and their children inherit that."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

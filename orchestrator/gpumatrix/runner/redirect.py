@@ -27,7 +27,7 @@ class Redirect:
         if name.partition(".")[0] == "gpumatrix":
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec: ModuleSpec | None = finder.find_spec(name, path)
+            spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
             if spec is None:
                 continue
             moved = self._moved(spec.origin) if spec.has_location and spec.origin else None

@@ -24,6 +24,8 @@ UNCONFIRMED = "not retried: the run was stopped"
 _EXCUSES = {SHARED_DEVICE: 1, KILLED: 2, NODE_LOST: 5}
 _SAMPLE = 20
 _SAMPLE_PER_DEVICE = 3
+# Beyond so many causes, messages must hold something that varies: only their type counts.
+_MOST_CAUSES = 200
 _STRIKES = 2
 
 
@@ -90,7 +92,10 @@ class Docket:
         if not (self._limits.retries and self._policy.wants_retry(case.planned, attempt)):
             self._settle(case, conclude(case))
             return
-        sample = self._samples[case.lane.key, cause_of(attempt.outcome, attempt.message)]
+        cause, key = cause_of(attempt.outcome, attempt.message), case.lane.key
+        if (key, cause) not in self._samples and len(self._samples) >= _MOST_CAUSES:
+            cause = cause_of(attempt.outcome, attempt.message.partition(":")[0])
+        sample = self._samples[key, cause]
         failure.sample = sample
         if sample.tried.total() < _SAMPLE or sample.tried[attempt.device] < _SAMPLE_PER_DEVICE:
             sample.tried[attempt.device] += 1
