@@ -27,7 +27,9 @@ _KEPT_SAMPLES = 32
 _SHORTEST_CLOCK_SAMPLE = 1e-4
 _FASTEST_GPU_HERTZ = 2.5e9
 _LONGEST_PAUSE = 2e-3
-_SHORTEST_KERNEL = 3e-7
+# On an H200, two events read 1.3 us around nothing, 1.9 us around work on the host alone, and
+# 3.6 us around the smallest kernel.
+_SHORTEST_KERNEL = 1.1e-6
 
 
 class GpuBenchmark:
