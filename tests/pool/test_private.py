@@ -54,6 +54,7 @@ def test_it_needs_its_token_and_leaves_no_file(project):
     (server,) = (process for process in processes if process.name() == "gcs_server")
     (port,) = (c.laddr.port for c in server.net_connections() if c.status == "LISTEN")
     folder, token = Path(server.cwd()), server.environ()["RAY_AUTH_TOKEN"]
+    mode = folder.stat().st_mode & 0o777
     stranger = subprocess.run(
         [sys.executable, "-m", "gpumatrix", "pool", "--address", f"127.0.0.1:{port}"],
         env={**project.env, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0" * 64},
@@ -66,6 +67,7 @@ def test_it_needs_its_token_and_leaves_no_file(project):
     assert (ran.code, stranger.returncode) == (0, 3)
     assert "token" in stranger.stderr.partition("hint:")[0].lower()
     assert token not in f"{ran} {ran.report}"
+    assert mode == 0o700
     assert not folder.exists()
     assert not list(home.iterdir())
     assert not list((project.notes.parent / "cache/tmp").glob("*/"))

@@ -89,7 +89,8 @@ def _start(folder: str, nodes: list[dict[str, Any]]) -> str:
     def start(settings: dict[str, Any], address: str | None) -> Any:
         own = tempfile.mkdtemp(dir=folder)  # nodes that start together would pick the same names
         sockets = {f"{name}_socket_name": f"{own}/{name}" for name in ("raylet", "plasma_store")}
-        place = {"temp_dir": folder, "gcs_address": address}
+        # Ray opens its folder to all users, so it lies in one that stays closed.
+        place = {"temp_dir": f"{folder}/ray", "gcs_address": address}
         settings = {**_NODE, **ports, **sockets, **place, **settings}
         head = settings["gcs_address"] is None
         return BareNode(RayParams(**settings), head, shutdown_at_exit=False, spawn_reaper=False)
