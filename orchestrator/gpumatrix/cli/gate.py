@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpumatrix.cli import options, run_options
-from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.errors import UsageError
 from gpumatrix.text import printable
 
 Budget = Annotated[
@@ -59,34 +59,14 @@ def gate(
     pushgateway: run_options.PushgatewayUrl = None,
 ) -> None:
     """Block what the working tree has broken or slowed since its merge base with REV."""
-    from gpumatrix.engine import Request, Session
+    from gpumatrix.engine import Session
     from gpumatrix.gate.installs import refuse_installing_setup
     from gpumatrix.gate.repository import Repository
     from gpumatrix.report.progress import progress_for
 
     check_seconds("--budget", budget)
     check_seconds("--fix-search", fix_search)
-    request = Request(
-        paths=tuple(paths or ()),
-        pytest_args=run_options.pytest_args(context),
-        matrix=matrix,
-        profile=profile,
-        suites=run_options.names(suite),
-        hardware=run_options.names(hardware),
-        address=address,
-        simulate=simulate,
-        workers_per_device=workers_per_device,
-        timeout=timeout,
-        collect_timeout=collect_timeout,
-        retries=retries,
-        hunt_seconds=hunt_seconds,
-        store=store,
-        priority=priority,
-        wait=wait,
-        max_queue=max_queue,
-        fail_fast=fail_fast,
-        outputs=[path for path in (json, junit, markdown, html) if path],
-    )
+    request = run_options.request_from(context)
     repository = Repository.around(request.root)
     commit = repository.merge_base(base)
     session = Session(request, progress_for())
@@ -95,19 +75,14 @@ def gate(
         from gpumatrix.gate.check import Check
         from gpumatrix.gate.tree import exported
         from gpumatrix.report.gate_github import announce
-        from gpumatrix.report.publish import Outputs, publish
+        from gpumatrix.report.publish import Outputs
 
         outputs = Outputs(json, junit, markdown, html, pushgateway)
         outputs.check()
         with exported(session, repository, commit) as tree:
             run = Check(session, tree, budget=budget, fix_search=fix_search, say=say).run()
-        code = run.exit_code
         announce(session.store, run.id, session.request.root, repository.top)
-        try:
-            publish(session.store, run.id, outputs)
-        except GpumatrixError as error:
-            print(error, file=sys.stderr)
-            code = code or error.exit_code
+        code = run_options.conclude(session.store, run, outputs)
     raise typer.Exit(code)
 
 

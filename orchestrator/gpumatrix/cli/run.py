@@ -1,12 +1,10 @@
 """``gpumatrix run``."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from gpumatrix.cli import options, run_options
-from gpumatrix.errors import GpumatrixError
 
 
 def run(
@@ -38,45 +36,20 @@ def run(
     pushgateway: run_options.PushgatewayUrl = None,
 ) -> None:
     """Run tests on every kind of hardware in the pool, and judge them by the matrix."""
-    from gpumatrix.engine import Job, Request, Session
+    from gpumatrix.engine import Job, Session
     from gpumatrix.engine.resume import find_run
     from gpumatrix.report.progress import progress_for
 
-    request = Request(
-        paths=tuple(paths or ()),
-        pytest_args=run_options.pytest_args(context),
-        matrix=matrix,
-        profile=profile,
-        suites=run_options.names(suite),
-        hardware=run_options.names(hardware),
-        address=address,
-        simulate=simulate,
-        workers_per_device=workers_per_device,
-        timeout=timeout,
-        collect_timeout=collect_timeout,
-        retries=retries,
-        hunt_seconds=hunt_seconds,
-        store=store,
-        priority=priority,
-        wait=wait,
-        max_queue=max_queue,
-        fail_fast=fail_fast,
-        outputs=[path for path in (json, junit, markdown, html) if path],
-    )
+    request = run_options.request_from(context)
     job = Job()
     if resume:
         run_id, request = find_run(request)
         job = Job(resume=run_id)
     with Session(request, progress_for()) as session:
-        from gpumatrix.report.publish import Outputs, publish
+        from gpumatrix.report.publish import Outputs
 
         outputs = Outputs(json, junit, markdown, html, pushgateway)
         outputs.check()
         finished = session.execute(job)
-        code = finished.exit_code
-        try:
-            publish(session.store, finished.id, outputs)
-        except GpumatrixError as error:
-            print(error, file=sys.stderr)
-            code = code or error.exit_code
+        code = run_options.conclude(session.store, finished, outputs)
     raise typer.Exit(code)

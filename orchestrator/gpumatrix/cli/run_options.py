@@ -1,9 +1,22 @@
-"""The options of the commands that run tests."""
+"""What the commands that run tests share: their options, and their end."""
 
+from __future__ import annotations
+
+import dataclasses
+import sys
 from collections.abc import Sequence
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from gpumatrix.errors import GpumatrixError
+
+if TYPE_CHECKING:
+    from gpumatrix.engine import Request
+    from gpumatrix.records import Run
+    from gpumatrix.report.publish import Outputs
+    from gpumatrix.store import Store
 
 Paths = Annotated[
     list[str] | None,
@@ -89,3 +102,33 @@ def names(values: Sequence[str] | None) -> tuple[str, ...]:
 def pytest_args(context: typer.Context) -> tuple[str, ...]:
     """What followed ``--`` on the command line."""
     return tuple(context.obj or ())
+
+
+def request_from(context: typer.Context) -> Request:
+    """A command's options have the names of the request's fields, but for those below."""
+    from gpumatrix.engine import Request
+
+    given = context.params
+    files = (given[name] for name in ("json", "junit", "markdown", "html"))
+    fields = {field.name for field in dataclasses.fields(Request)}
+    return dataclasses.replace(
+        Request(**{name: value for name, value in given.items() if name in fields}),
+        paths=tuple(given["paths"] or ()),
+        pytest_args=pytest_args(context),
+        matrix=given["matrix"] and Path(given["matrix"]),
+        suites=names(given["suite"]),
+        hardware=names(given["hardware"]),
+        outputs=[Path(file) for file in files if file],
+    )
+
+
+def conclude(store: Store, run: Run, outputs: Outputs) -> int:
+    """Publish a run, and return the exit code. A failure outranks a report that was not written."""
+    from gpumatrix.report.publish import publish
+
+    try:
+        publish(store, run.id, outputs)
+    except GpumatrixError as error:
+        print(error, file=sys.stderr)
+        return run.exit_code or error.exit_code
+    return run.exit_code

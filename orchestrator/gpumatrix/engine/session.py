@@ -75,10 +75,13 @@ class Session:
             stack.enter_context(on_stop_signal(raise_interrupt))
             pool = Pool(self.request.address, self._plan.simulate)
             stack.callback(self._close, pool)
-            steps = [self._open_store, functools.partial(self._connect, pool)]
             # The store opens while a private Ray starts, or while a joined one starts our agents.
-            for step in reversed(steps) if self.request.address else steps:
-                step(stack)
+            if self.request.address:
+                self._connect(pool, stack)
+                self._open_store(stack)
+            else:
+                self._open_store(stack)
+                self._connect(pool, stack)
             self._site.catch_up(0 if self._plan.hardware else self.request.wait)
             self._cleanup = stack.pop_all()
         self._startup = time.monotonic() - self._opened

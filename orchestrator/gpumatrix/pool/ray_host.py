@@ -64,7 +64,7 @@ def _start(folder: str, nodes: list[dict[str, Any]]) -> str:
     from ray._private import accelerators, services
     from ray._private.node import Node
     from ray._private.parameter import RayParams
-    from ray._raylet import persist_port
+    from ray._raylet import persist_port  # type: ignore[attr-defined]
 
     class BareNode(Node):
         def start_api_server(self, **_: Any) -> None:
