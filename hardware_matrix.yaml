@@ -92,7 +92,7 @@ rules:
     error: "wrong result"
     reason: >-
       cuBLASLt reads 128x128 scales as if K/128 were padded to a multiple of 4, and
-      torch._scaled_mm takes them unpadded without a word. Seen on an H100 with torch 2.11.
+      torch._scaled_mm takes them unpadded without a word. Seen on an H200 with torch 2.11.
     link: https://github.com/pytorch/pytorch/issues/166752
 
   - id: blockwise-needs-hopper
@@ -111,7 +111,7 @@ rules:
     expect: fail
     error: "CUBLAS_STATUS_NOT_SUPPORTED"
     reason: >-
-      cuBLASLt has MXFP8 and NVFP4 for Blackwell alone. Seen on an H100 with torch 2.11; not yet
+      cuBLASLt has MXFP8 and NVFP4 for Blackwell alone. Seen on an H200 with torch 2.11; not yet
       seen on a real L4.
     link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/ScaledBlas.cpp
 
@@ -167,5 +167,7 @@ rules:
     tests: "suites/upstream/test_inductor.py::test_persistent_tma_template"
     when: {family: [ada, cdna3]}
     expect: skip
-    reason: These GPUs have no TMA, so Inductor does not offer the template. Not yet seen on real hardware.
+    reason: >-
+      These GPUs have no TMA, so Inductor does not offer the template.
+      Not yet seen on real hardware.
     link: https://github.com/pytorch/pytorch/blob/main/torch/_inductor/kernel/mm.py

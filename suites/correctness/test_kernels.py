@@ -55,7 +55,7 @@ def test_blackwell_kernel(recipe, swizzle, choose_tile, record_property):
     if ON_GPU and target().capability not in range(90, 120):
         pytest.skip("needs TMA and 227 KiB of shared memory")
     if ON_GPU and recipe.startswith("nv") and not target().has_tensor_memory:
-        pytest.skip("Triton cannot emulate NVFP4's instruction")
+        pytest.skip("needs Blackwell's NVFP4 instruction")
     if not target().has_tensor_memory:
         record_property("label", f"Blackwell's kernel, run on {target().arch}")
     choose_tile(lambda problem: tiles.blackwell(problem)._replace(stages=2))
