@@ -82,9 +82,7 @@ class Session:
             else:
                 self._open_store(stack)
                 self._connect(pool, stack)
-            self._site.catch_up(0 if self._plan.hardware else self.request.wait)
             self._cleanup = stack.pop_all()
-        self._startup = time.monotonic() - self._opened
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -97,10 +95,13 @@ class Session:
     @property
     def devices(self) -> list[Device]:
         """The pool's devices, but for quarantined ones."""
-        return [m.device for m in self._site.roster if m.device.id not in self._site.quarantined]
+        return [m.device for m in self.site.roster if m.device.id not in self._site.quarantined]
 
-    @property
+    @functools.cached_property
     def site(self) -> Site:
+        """Its nodes are waited for on first use, so a caller can do other work meanwhile."""
+        self._site.catch_up(0 if self._plan.hardware else self.request.wait)
+        self._startup = time.monotonic() - self._opened
         return self._site
 
     @property
@@ -170,7 +171,7 @@ class Session:
             raise KeyboardInterrupt
 
     def _lanes(self, job: Job) -> Lanes:
-        self._site.catch_up()
+        self.site.catch_up()
         pinned = [d for d in self.devices if job.devices is None or d.id in job.devices]
         lanes = choose_lanes(
             self.request, job, self._plan, self.matrix, {device.hardware for device in pinned}
