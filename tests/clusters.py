@@ -35,6 +35,10 @@ class Cluster:
     def kill_node(self, name):
         self._nodes.pop(name).close()
 
+    def kill_head(self):
+        processes = psutil.Process(self._head.pid).children(recursive=True)
+        next(process for process in processes if process.name() == "gcs_server").kill()
+
     def processes(self, name):
         return psutil.Process(self._nodes[name].pid).children(recursive=True)
 

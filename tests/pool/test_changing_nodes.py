@@ -69,6 +69,26 @@ def test_an_agent_that_dies_or_freezes_is_replaced(project, own, fate):
     assert (ran.code, Counter(ran.outcomes().values())) == (0, ALL_PASSED)
 
 
+def test_a_run_that_loses_rays_head_too_ends_with_its_reports(project, own):
+    own.add_node("only", "H100=1")
+    project.env["GPUMATRIX_NODE_TIMEOUT"] = "5"
+    running = project.start()
+    wait_until(lambda: len(project.lines("only")) == 3)
+    own.kill_head()
+    own.kill_node("only")
+    ran = running.wait()
+    assert (ran.code, ran.outcomes()["test_a[11]"]) == (3, "not_run")
+
+
+def test_a_node_whose_agents_keep_failing_is_given_up(project, own, tmp_path):
+    (tmp_path / "nodes/node/trees").mkdir(parents=True)
+    (tmp_path / "nodes/node/trees/draft").touch()  # in the way of each tree that is shipped
+    own.add_node("node", "H100=1")
+    ran = project.run()
+    assert ran.code == 3
+    assert "draft" in ran.incidents("node_lost")[0]["log"]
+
+
 def test_a_gpu_that_another_ray_job_holds_is_left_alone(project, own):
     own.add_node("node", "H100=2", gpus=2)
     script = f"""

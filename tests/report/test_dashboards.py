@@ -94,14 +94,18 @@ def check_panel(panel, profile, prometheus_url, pages_url):
     (target,) = panel["targets"]
     expr = target["expr"].replace("$profile", profile).replace("$hardware", ".*")
     expr = expr.replace("${benchmark:raw}", "").replace("$__rate_interval", "1m")
-    now = time.time()
-    when = {"start": now - 600, "end": now, "step": 1} if target["range"] else {}
-    path = "query_range" if when else "query"
-    status, text = fetch(f"{prometheus_url}/api/v1/{path}?{urlencode({'query': expr, **when})}")
-    assert status == 200, text
-    found = json.loads(text)["data"]["result"]
-    assert found, f"{panel['title']}: no data for {expr}"
-    labels = found[0]["metric"]
+
+    def data():
+        now = time.time()
+        when = {"start": now - 600, "end": now, "step": 1} if target["range"] else {}
+        path = "query_range" if when else "query"
+        status, text = fetch(f"{prometheus_url}/api/v1/{path}?{urlencode({'query': expr, **when})}")
+        assert status == 200, text
+        return json.loads(text)["data"]["result"]
+
+    print(f"{panel['title']}: {expr}")
+    # Each group of recording rules has its own turn, some time after the scrape.
+    labels = eventually(data)[0]["metric"]
     known = {"profile": profile, "__data.fields[0]": labels.get("suite")}
     known["__field.name"] = labels.get("hardware")
     for prefix in ("__data.fields.", "__field.labels."):

@@ -5,11 +5,15 @@ from __future__ import annotations
 import gc
 import importlib
 import io
+import os
 import sys
+import threading
+from typing import NoReturn
 
 import typer
 
 from gpumatrix.errors import GpumatrixError
+from gpumatrix.pool import LEAVING_THREAD
 
 # Each command is the function of that name in the module beside it.
 _COMMANDS = {
@@ -59,6 +63,16 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments[:end], prog_name="gpumatrix", obj=arguments[end + 1 :])
     except GpumatrixError as error:
         print(error, file=sys.stderr)
-        sys.exit(error.exit_code)
-    finally:
-        gc.freeze()  # spares the interpreter a last walk over everything
+        _leave(error.exit_code)
+    except SystemExit as end:
+        _leave(end.code)
+
+
+def _leave(code: str | int | None) -> NoReturn:
+    if isinstance(code, int) and any(t.name == LEAVING_THREAD for t in threading.enumerate()):
+        # Ray has lost its head node, and would crash the interpreter's shutdown.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    gc.freeze()  # spares the interpreter a last walk over everything
+    sys.exit(code)

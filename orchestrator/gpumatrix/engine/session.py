@@ -192,10 +192,14 @@ class Session:
             self._sources[root] = m.Source(str(root), str(project), roots, digest, outputs)
         return self._sources[root]
 
+    def _simulates(self, lanes: Lanes) -> bool:
+        """A cluster's simulated nodes matter only to the jobs that use their hardware."""
+        used = (device for device in self.devices if device.hardware in lanes.hardware)
+        return bool(self._plan.simulate) or any(device.simulated for device in used)
+
     def _begin(self, job: Job, lanes: Lanes) -> Run:
         now = time.time()
-        simulated = any(d.simulated for d in self.devices if d.hardware in lanes.hardware)
-        simulated |= bool(self._plan.simulate)
+        simulated = self._simulates(lanes)
         checkout = git.Checkout(job.commit) if job.root else git.describe(self.request.root)
         request = resume.remember(self.request, checkout)
         if job.resume is not None:
@@ -262,7 +266,12 @@ class Session:
         progress: Progress,
         collected: Tests | None = None,
     ) -> tuple[Ledger, dict[str, float]]:
-        durations = functools.lru_cache(1)(self._durations)
+        simulated = self._simulates(lanes)
+
+        @functools.lru_cache(1)
+        def durations(lane: LaneKey) -> Mapping[str, float]:
+            return self.store.durations(*lane, simulated) if self._with_store else {}
+
         ledger = Ledger(job.matrix or self.matrix, job, sink, durations, done)
         ledger.collected = collected
         for incident in lanes.incidents:
@@ -282,12 +291,9 @@ class Session:
             )
             for key in lanes.keys
         ]
-        with progress.shown(self.simulated, lanes.incidents):
+        with progress.shown(simulated, lanes.incidents):
             execution.run(shapes, accelerators)
         return ledger, execution.timesheet.totals(time.monotonic())
-
-    def _durations(self, lane: LaneKey) -> Mapping[str, float]:
-        return self.store.durations(*lane, self.simulated) if self._with_store else {}
 
     def _opening(
         self, job: Job, lane: LaneKey, durations: Callable[[LaneKey], Mapping[str, float]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import logging
 import os
@@ -18,13 +19,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import gpumatrix
 from gpumatrix.errors import PoolError
-from gpumatrix.pool import actor, shipping
+from gpumatrix.pool import LEAVING_THREAD, actor, shipping
 from gpumatrix.pool.link import Link
 from gpumatrix.pool.news import News
 from gpumatrix.pool.private import NAME_LABEL
 
 _WATCH_SECONDS = 1.0
-_BOOT_TRIES = 3
+# A node is given up at this many strikes: one for each agent in a row that ended without a
+# result, and three for one that never started.
+_STRIKES = 9
 _CLOSE_SECONDS = 12.0
 
 
@@ -48,7 +51,7 @@ class Cluster:
         self._silence = float(os.environ.get("GPUMATRIX_NODE_TIMEOUT") or 30)
         self._trees: dict[str, shipping.Tree] = {}
         self._links: dict[str, Link] = {}  # by Ray's node id
-        self._failed_boots: Counter[str] = Counter()
+        self._strikes: Counter[str] = Counter()
         self._alive: set[str] = set()
         self._demands: dict[str, Any] = {}
         self._closing = threading.Event()
@@ -62,7 +65,7 @@ class Cluster:
             link.name
             for node, link in list(self._links.items())
             if node in self._alive and (link.is_cut or link.inventory is None)
-            if self._failed_boots[node] < _BOOT_TRIES
+            if self._strikes[node] < _STRIKES and not self._is_headless
         }
 
     def digest_of(self, root: Path, outputs: Collection[str]) -> str | None:
@@ -83,8 +86,20 @@ class Cluster:
             self._demands[name] = group
 
     def close(self) -> None:
+        """Without a head node each call to Ray blocks, so leaving is not waited for forever."""
         self._closing.set()
-        self._watcher.join(_CLOSE_SECONDS)
+        leaving = threading.Thread(target=self._leave, daemon=True, name=LEAVING_THREAD)
+        leaving.start()
+        leaving.join(1.0 if self._is_headless else 2 * _CLOSE_SECONDS)
+        if leaving.is_alive():
+            atexit.unregister(ray.shutdown)
+
+    @property
+    def _is_headless(self) -> bool:
+        return time.monotonic() - self._looked > self._silence
+
+    def _leave(self) -> None:
+        self._watcher.join()
         links = list(self._links.values())
         with contextlib.suppress(Exception):
             if closing := [ref for link in links if (ref := link.begin_closing())]:
@@ -93,8 +108,6 @@ class Cluster:
             link.kill()
         for link in links:
             link.join(1.0)
-
-    def disconnect(self) -> None:
         ray.shutdown()
 
     def _watch(self) -> None:
@@ -108,16 +121,17 @@ class Cluster:
 
     def _look(self) -> None:
         nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and _is_used(node)}
-        self._alive = set(nodes)
+        self._alive, self._looked = set(nodes), time.monotonic()
         for gone in self._links.keys() - nodes.keys():
             self._links[gone].cut("Ray has declared it dead")
         for node, info in sorted(nodes.items()):
             link = self._links.get(node)
             if link is None:
                 self._open(node, self._name(info), info)
-            elif link.is_cut and self._failed_boots[node] < _BOOT_TRIES:
-                self._failed_boots[node] = 0 if link.inventory else self._failed_boots[node] + 1
-                if self._failed_boots[node] < _BOOT_TRIES:
+            elif link.is_cut and self._strikes[node] < _STRIKES:
+                strikes = self._strikes[node] + (1 if link.inventory else 3)
+                self._strikes[node] = 0 if link.has_results else strikes
+                if self._strikes[node] < _STRIKES:
                     self._open(node, link.name, info)
 
     def _name(self, info: dict[str, Any]) -> str:

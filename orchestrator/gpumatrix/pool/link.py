@@ -35,6 +35,7 @@ class Link:
         self.name = name
         self.inventory: Inventory | None = None
         self.is_cut = False
+        self.has_results = False
         self._actor, self._trees, self._silence, self._tell = actor, trees, silence, tell
         self._shipped: set[str | None] = {None}
         self._outbox: queue.SimpleQueue[list[m.Command] | None] = queue.SimpleQueue()
@@ -87,6 +88,7 @@ class Link:
         while not self.is_cut:
             if events := ray.get(self._actor.poll.remote(_POLL_SECONDS), timeout=self._silence):
                 self._pass_on(events)
+                self.has_results = self.has_results or m.Finished in map(type, events)
 
     def _pass_on(self, news: News) -> None:
         with self._lock:

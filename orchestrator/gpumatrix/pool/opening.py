@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 _ALWAYS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the current folder
     "RAY_USAGE_STATS_ENABLED": "0",
+    # A minute after losing its head node, Ray would end this process with the status of a failure.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "86400",
     "RAY_task_events_report_interval_ms": "0",
 }
 _LOOPBACK = ("127.", "localhost:", "[::1]")
@@ -53,7 +55,6 @@ class Pool:
         try:
             if self._cluster:
                 self._cluster.close()
-                self._cluster.disconnect()
         finally:
             if self._ray:
                 self._ray.close()

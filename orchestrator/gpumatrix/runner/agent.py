@@ -194,7 +194,7 @@ class Agent:
             "GPUMATRIX_DEVICES": ",".join(start.devices),
         }
         basetemp = str(self.host.basetemp(launch, start.worker))
-        problem = "its Python ended at once"
+        problem = "its Python ended at once, or hangs"
         try:
             for _ in range(_SPAWN_TRIES):
                 if start.worker not in self._workers:
@@ -226,6 +226,7 @@ class Agent:
             on_imports = held_back.append
         worker = Supervisor(start, spawn.source.root, self._emit, on_imports)
         self._workers[start.worker] = worker
+        worker.exited.add_done_callback(lambda _: server.give_up() if worker.overdue else None)
         fds = [*worker.fds, *map(os.dup, self._custody.fds(start.devices))]
         try:
             await asyncio.to_thread(server.spawn, spawn, fds)

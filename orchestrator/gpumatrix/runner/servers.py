@@ -49,6 +49,12 @@ class ForkServer:
                 self._preloaded.update(one.module for one in new)
                 self._send(Preload(new), [])
 
+    def give_up(self) -> None:
+        """It hangs, perhaps in an import."""
+        self._stays_cold = True
+        if self._process is not None:
+            self._process.kill()
+
     def close(self) -> None:
         """Its workers have keepers of their own, and go on."""
         if self._process is not None and self._channel is not None:

@@ -45,6 +45,7 @@ from gpumatrix.text import clean, clip
 
 # Each signal, and the seconds that it is given.
 _ESCALATION = ((STACK_SIGNAL, 0.3), (signal.SIGTERM, 2.0), (signal.SIGKILL, 60.0))
+_BUSY_SERVER = 60.0  # more, before it is born: its server may be importing
 _LONGEST_EXIT = 60.0
 _PYTEST_USAGE_ERROR = 4
 _PYTEST_CODES = (0, 1, 5)  # passed, failed, nothing collected
@@ -87,6 +88,8 @@ class Supervisor:
         self.exited: asyncio.Future[Exited | None] = self._loop.create_future()
         #: True if a process did not end when it was killed.
         self.stuck = False
+        #: True if its fork server never answered.
+        self.overdue = False
         self._output = Output()
         self._captures: list[int] = []
         self._unsent = b""
@@ -96,7 +99,7 @@ class Supervisor:
         self._history: list[tuple[float, str]] = []
         self._escalation = list(_ESCALATION)
         self._enter(Stage.START, None, start.launch.collect_timeout)
-        self._deadline: float | None = None  # until it is born: its server may be busy importing
+        self._deadline: float | None = time.monotonic() + self._allowance + _BUSY_SERVER
         self._loop.add_reader(self._control, self._read_control)
         self._loop.add_reader(self._channel, self._read_channel)
         self._loop.add_reader(self._pipe, self._read_output)
@@ -118,10 +121,7 @@ class Supervisor:
     def kill(self) -> None:
         self._end = End.STOPPED
         self._escalation = [_ESCALATION[-1]]
-        if self._born:
-            self._escalate()
-        else:
-            self._finish(None)
+        self._escalate()
 
     def check_deadline(self) -> None:
         if self._deadline is not None and time.monotonic() >= self._deadline:
@@ -131,6 +131,10 @@ class Supervisor:
                 self._escalate()
 
     def _escalate(self) -> None:
+        if not self._born:
+            self.overdue = self._end is End.TIMEOUT
+            self._finish(None)
+            return
         if not self._escalation:
             self.stuck = True
             self._finish(Died(-signal.SIGKILL, ()))
