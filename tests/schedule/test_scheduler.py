@@ -120,6 +120,14 @@ def test_long_tests_go_first():
     assert world.now - world.startup < 1.03 * bound
 
 
+def test_long_tests_go_first_among_those_of_one_rank():
+    tests = [*sound(100), fake("f.py::long", 10), *sound(4, file="changed.py")]
+    world = world_of(tests, devices=2, known=True)
+    world.rank = lambda test: not test.startswith("changed.py")
+    assert world.run().now - world.startup < 10.5
+    assert all(test.startswith("changed.py") for test in list(world.outcomes())[:4])
+
+
 def test_slow_tests_hidden_in_a_batch_are_taken_back():
     tests = [*sound(2000, seconds=0.001), *(fake(f"f.py::slow{n}", 10) for n in range(4))]
     assert world_of(tests, devices=4).run().now < 12

@@ -57,7 +57,7 @@ class World:
         self.devices, self.processes, self.tickets = {}, {}, {}
         self.on_device = {}
         self.leased, self.taken, self.bad_cards, self.failing_canaries = set(), set(), set(), set()
-        self.broken_files = {}
+        self.broken_files, self.rank = {}, None
         self.settled, self.times_settled, self.incidents = {}, Counter(), []
         self.runs, self.begun = Counter(), []
         self.busy_seconds = 0.0
@@ -69,7 +69,7 @@ class World:
 
     def select(self, lane, collected, facts):
         durations = {name: test.seconds for name, test in self.tests[lane].items()}
-        return state.Selection(collected.tests, durations if self.known else {})
+        return state.Selection(collected.tests, durations if self.known else {}, self.rank)
 
     def wants_retry(self, test, attempt):
         return attempt.outcome in BAD_OUTCOMES

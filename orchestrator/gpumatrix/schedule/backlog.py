@@ -45,19 +45,20 @@ class Backlog:
         units = _units(cases)
         for unit in units:
             self._count(unit, 1)
-        if rank is not None:
-            units.sort(key=lambda unit: min(rank(case.planned.id) for case in unit))
-            self._first.extend(units)
-            return
         # With one worker the order gains nothing, and pytest's own is the safest.
-        long = max(_LONG_SECONDS, _LONG_SHARE * self.seconds / workers)
-        first = []
+        least = max(_LONG_SECONDS, _LONG_SHARE * self.seconds / workers)
+        first, others = list[Unit](), list[Unit]()
         for unit in units:
-            if workers > 1 and sum(case.estimate or 0 for case in unit) >= long:
-                first.append(unit)
-            else:
-                self._files.setdefault(unit[0].file, deque()).append(unit)
-        self._first.extend(sorted(first, key=self._estimate, reverse=True))
+            is_long = workers > 1 and sum(case.estimate or 0 for case in unit) >= least
+            (first if is_long else others).append(unit)
+        first.sort(key=self._estimate, reverse=True)
+        if rank is not None:
+            ranked = sorted(first + others, key=lambda unit: min(rank(c.planned.id) for c in unit))
+            self._first.extend(ranked)
+            return
+        self._first.extend(first)
+        for unit in others:
+            self._files.setdefault(unit[0].file, deque()).append(unit)
         sizes = {file: sum(map(self._estimate, rest)) for file, rest in self._files.items()}
         self._turns = deque(sorted(sizes, key=lambda f: -sizes[f]) if workers > 1 else sizes)
 
