@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import gc
-import importlib.util
 import os
 import select
 import sys
 
-from gpumatrix.runner import keeper, preload, reaper
+from gpumatrix.runner import bytecode, keeper, preload, reaper
 from gpumatrix.runner.wire import Channel, Preload, Spawn
 
 #: The exit status of a server whose imports have made it unfit to fork.
@@ -21,24 +20,12 @@ def main() -> None:
     reaper.unblock_signals()
     reaper.adopt_orphans()
     gc.disable()
-    _keep_bytecode(sys.argv[2])
+    bytecode.keep_in(sys.argv[2])
     from gpumatrix.runner import worker
 
     spawn, fds = _serve(agent)
     gc.enable()
     sys.exit(worker.run(spawn, *fds))
-
-
-def _keep_bytecode(folder: str) -> None:
-    """Many images have torch without bytecode and keep none, so each process compiles it again."""
-    spec = importlib.util.find_spec("torch")
-    if sys.pycache_prefix or not (spec and spec.origin and spec.cached):
-        return
-    can_write = not sys.dont_write_bytecode and os.access(os.path.dirname(spec.origin), os.W_OK)
-    if not can_write and not os.path.exists(spec.cached):
-        sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = folder
-        sys.dont_write_bytecode = False
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def _serve(agent: Channel) -> tuple[Spawn, list[int]]:

@@ -39,6 +39,8 @@ from gpumatrix.text import clean, printable
 
 # Freezing time replaces what a module holds by name, but not what a tuple holds.
 _CLOCKS = (perf_counter, time)
+# Imports make millions of objects and little garbage: looking for it takes a tenth of their time.
+_GC_THRESHOLD_AT_START = 100_003
 _NOT_COLLECTED = (
     "this test was collected in one process and not in another: its id differs between "
     "processes. Give its parameters fixed values or fixed ids"
@@ -92,6 +94,8 @@ class Worker:
         self._maxfail = 0
         self._skipped = False
         self._collection_began = 0.0
+        self._gc_threshold = gc.get_threshold()[0]
+        gc.set_threshold(_GC_THRESHOLD_AT_START)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -159,6 +163,8 @@ class Worker:
         self._watcher.settle()
         self._choose_next_at_teardown(session)
         gc.freeze()  # collected tests and their imports stay; walking them again is wasted time
+        if gc.get_threshold()[0] == _GC_THRESHOLD_AT_START:  # or the project has set its own
+            gc.set_threshold(self._gc_threshold)
         facts = with_versions(self._spawn.start.launch.facts)
         self._send(Ready(self._id, facts, _CLOCKS[0]() - self._collection_began))
         case = self._take() if self._await_batch() else None
