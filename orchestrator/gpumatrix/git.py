@@ -5,10 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumatrix.errors import UsageError
+from gpumatrix.errors import GpumatrixError, UsageError
+
+# Git sets these for its hooks, from which a gate may be run. They would outrank `-C`.
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+class GitError(GpumatrixError):
+    """A git command failed."""
 
 
 class Checkout(NamedTuple):
@@ -20,22 +28,25 @@ class Checkout(NamedTuple):
     untracked_code: bool = False  # Python files that git neither tracks nor ignores
 
 
-def git(root: Path, *arguments: str) -> str:
+def git(
+    root: Path, *arguments: str, variables: Mapping[str, str] | None = None, stdin: str = ""
+) -> str:
     """git's output. Takes no lock that the user's own git could run into."""
+    environ = {name: text for name, text in os.environ.items() if name not in _LOCATION_VARIABLES}
+    if (root / "HEAD").is_file() and (root / "objects").is_dir():
+        environ["GIT_WORK_TREE"] = "."  # a removed submodule's own working tree is gone
     try:
         done = subprocess.run(
-            ["git", "--no-optional-locks", *arguments],
-            cwd=root,
-            stdin=subprocess.DEVNULL,
+            ["git", "-C", str(root), *arguments],
+            input=os.fsencode(stdin),
             capture_output=True,
-            text=True,
-            errors="replace",
+            env={**environ, "GIT_OPTIONAL_LOCKS": "0", **(variables or {})},
         )
     except OSError as error:
-        raise UsageError(f"cannot run git: {error}") from None
+        raise UsageError(f"this command needs git, and cannot run it: {error.strerror}") from None
     if done.returncode:
-        raise UsageError(f"git {arguments[0]}: {done.stderr.strip()}")
-    return done.stdout.removesuffix("\n")
+        raise GitError(f"git: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def describe(root: Path) -> Checkout:
@@ -43,10 +54,10 @@ def describe(root: Path) -> Checkout:
         commit, branch = git(root, "rev-parse", "HEAD", "--abbrev-ref", "HEAD").splitlines()
         diff = git(root, "diff-index", "--patch", "--no-ext-diff", "--full-index", "HEAD", "--")
         untracked = git(root, "ls-files", "--others", "--exclude-standard", "--", "*.py")
-    except UsageError:
+    except GpumatrixError:
         return Checkout()
     if branch == "HEAD":  # CI systems check out a bare commit, and name its branch themselves
         names = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
         branch = next(filter(None, map(os.environ.get, names)), "")
-    changes = hashlib.sha256(diff.encode()).hexdigest()[:16] if diff else ""
+    changes = hashlib.sha256(os.fsencode(diff)).hexdigest()[:16] if diff else ""
     return Checkout(commit, branch or None, changes, bool(untracked))

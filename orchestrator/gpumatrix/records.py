@@ -32,6 +32,10 @@ BAD_OUTCOMES = frozenset(
 )
 
 
+#: What a device's time goes to, in the order of a run.
+TIME_USES = ("queue", "startup", "collection", "tests", "retries", "idle")
+
+
 class Verdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"
@@ -53,6 +57,12 @@ class Facts:
     rocm: str | None = None
     driver: str | None = None
     python: str | None = None
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Those of the software that are known."""
+        names = ("torch", "triton", "cuda", "rocm", "driver", "python")
+        return {name: value for name in names if (value := getattr(self, name))}
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +142,16 @@ class Result:
     def deciding(self) -> Attempt | None:
         """The last attempt that counts."""
         return next((a for a in reversed(self.attempts) if not a.discounted), None)
+
+    @property
+    def failures(self) -> list[Attempt]:
+        """The attempts that went wrong, and count."""
+        return [a for a in self.attempts if a.outcome in BAD_OUTCOMES and not a.discounted]
+
+    @property
+    def facts(self) -> Facts:
+        """Those of the deciding attempt, or else the hardware's name alone."""
+        return (self.deciding and self.deciding.facts) or Facts(self.hardware)
 
 
 class IncidentKind(StrEnum):
@@ -228,7 +248,7 @@ class Run:
     interrupted: bool = False
     hardware: tuple[str, ...] = ()  # planned, present or not
     suites: tuple[str, ...] = ()
-    #: Device seconds by use: queue, startup, collection, tests, retries, idle.
+    #: Device seconds for each of ``TIME_USES``.
     time_spent: Mapping[str, float] = field(default_factory=dict)
     #: What was asked for, as JSON values. "reproduce" maps each suite to the arguments of
     #: ``gpumatrix run`` that come before a test's id and "--hardware NAME"; "pytest_args" follow.

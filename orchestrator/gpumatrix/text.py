@@ -1,6 +1,7 @@
-"""Makes text from tests safe to store and to show."""
+"""Text from tests made safe to store and to show, and numbers and names put into words."""
 
 import difflib
+import math
 import re
 from collections.abc import Collection
 
@@ -31,6 +32,11 @@ def first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
 
 
+def file_of(test: str) -> str:
+    """The path in a node id, or in a pattern over node ids."""
+    return test.partition("::")[0]
+
+
 def count(number: int, noun: str) -> str:
     """``count(1200, "test")`` is "1,200 tests"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -41,3 +47,25 @@ def choices_hint(text: str, choices: Collection[str]) -> str:
     close = difflib.get_close_matches(text[:80].casefold(), folded, n=1, cutoff=0.7)
     listed = f"use one of {', '.join(list(choices)[:30])}" if choices else "none is defined"
     return f"did you mean '{folded[close[0]]}'? Otherwise {listed}" if close else listed
+
+
+def figure(value: float | None) -> str:
+    """At least three significant digits, without an exponent."""
+    if value is None or not math.isfinite(value):
+        return ""
+    size = abs(value)
+    decimals = 0 if size >= 100 or size == 0 else min(6, 2 - math.floor(math.log10(size)))
+    return f"{value:,.{decimals}f}"
+
+
+def duration(seconds: float) -> str:
+    if not math.isfinite(seconds):
+        return ""
+    if seconds >= 3600:
+        return f"{int(seconds // 3600)} h {int(seconds % 3600 // 60)} min"
+    if seconds >= 120:
+        return f"{int(seconds // 60)} min {int(seconds % 60)} s"
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)):
+        if seconds >= size:
+            return f"{figure(seconds / size)} {unit}"
+    return "0 s"

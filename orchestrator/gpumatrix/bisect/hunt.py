@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from gpumatrix.bisect.search import Mark, Search
 from gpumatrix.engine import Session
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.gate.repository import GitError, Repository
+from gpumatrix.gate.repository import Repository
 from gpumatrix.gate.sampling import Sampler, devices_for, sample_of
 from gpumatrix.gate.tree import Tree, exported
-from gpumatrix.records import BAD_OUTCOMES, Facts, Outcome, Result, Verdict
+from gpumatrix.git import GitError
+from gpumatrix.records import BAD_OUTCOMES, Outcome, Result, Verdict
 from gpumatrix.text import first_line
 from gpumatrix.verdict.compare import same_failure, summary
 from gpumatrix.verdict.timing import LOOKS, Pair, Speed, estimate
@@ -166,11 +167,10 @@ class Hunt:
 
     def _measure_ends(self, bad: Tree, result: Result) -> None:
         matrix, wanted = self._session.matrix, list(sample_of(result))
-        facts = (result.deciding and result.deciding.facts) or Facts(result.hardware)
         planned = self._session.collect(dataclasses.replace(bad.job, hardware=[result.hardware]))
         gpus = max(t.gpus for tests in planned.values() for t in tests if t.id == result.test)
         self._devices = devices_for(self._session, result, gpus)
-        thresholds = dict.fromkeys(wanted, matrix.threshold_for(result.test, facts))
+        thresholds = dict.fromkeys(wanted, matrix.threshold_for(result.test, result.facts))
         rounds = Rounds(thresholds, matrix.gate.alpha / len(wanted))
         sampler = Sampler(self._session, self._devices, self._good.job, bad.job)
         for samples in sampler.rounds(wanted, self._budget):

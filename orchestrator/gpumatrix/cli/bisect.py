@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gpumatrix import defaults
 from gpumatrix.cli import options, run_options
 from gpumatrix.cli.gate import Budget, check_seconds
 from gpumatrix.errors import GpumatrixError, UsageError
@@ -32,11 +33,11 @@ def bisect(
     simulate: run_options.Simulate = None,
     timeout: run_options.Timeout = None,
     collect_timeout: run_options.CollectTimeout = None,
-    retries: run_options.Retries = 1,
+    retries: run_options.Retries = defaults.RETRIES,
     budget: Budget = None,
     priority: run_options.Priority = 0,
     wait: run_options.Wait = 0,
-    max_queue: run_options.MaxQueue = 4 * 3600,
+    max_queue: run_options.MaxQueue = defaults.MAX_QUEUE,
     store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
     json: options.JsonFile = None,
 ) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gpumatrix import defaults
 from gpumatrix.cli import options, run_options
 from gpumatrix.errors import UsageError
 from gpumatrix.text import printable
@@ -34,8 +35,8 @@ def gate(
     workers_per_device: run_options.WorkersPerDevice = None,
     timeout: run_options.Timeout = None,
     collect_timeout: run_options.CollectTimeout = None,
-    retries: run_options.Retries = 1,
-    hunt_seconds: run_options.HuntSeconds = 120,
+    retries: run_options.Retries = defaults.RETRIES,
+    hunt_seconds: run_options.HuntSeconds = defaults.HUNT_SECONDS,
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stop at the first failure that proves to be new.")
     ] = False,
@@ -47,10 +48,10 @@ def gate(
             metavar="SECONDS",
             help="For running tests on the base to see whether the change has fixed them.",
         ),
-    ] = 10,
+    ] = defaults.FIX_SEARCH,
     priority: run_options.Priority = 0,
     wait: run_options.Wait = 0,
-    max_queue: run_options.MaxQueue = 4 * 3600,
+    max_queue: run_options.MaxQueue = defaults.MAX_QUEUE,
     store: options.StoreLocation = options.DEFAULT_STORE,
     json: options.JsonFile = None,
     junit: options.JunitFile = None,

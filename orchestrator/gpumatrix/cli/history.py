@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpumatrix.cli.options import DEFAULT_STORE, JsonFile, MarkdownFile, StoreLocation
+from gpumatrix.cli.run_options import names
 from gpumatrix.errors import UsageError
 from gpumatrix.text import count, printable
 
@@ -45,15 +45,18 @@ def history(
 ) -> None:
     """Show new failures, speed regressions, flakes, tests that nobody runs and stale rules."""
     from gpumatrix import history as api
+    from gpumatrix.report import files
     from gpumatrix.store import Store
 
     if (hardware or reason) and not accept:
         raise UsageError("--hardware and --reason belong to --accept", "add --accept PATTERN")
+    for flag, path in (("--json", json_file), ("--markdown", markdown_file)):
+        if path:
+            files.check_writable(flag, path)
     with Store.open(store, create=False) as opened:
         if accept:
-            names = [name.strip() for name in hardware.split(",") if name.strip()]
             for one in api.accept(
-                opened, accept, hardware=names, reason=reason, simulated=simulated
+                opened, accept, hardware=names([hardware]), reason=reason, simulated=simulated
             ):
                 print(printable(f"accepted {one.ratio - 1:+.1%}: {one.label} on {one.hardware}"))
         if run is None:
@@ -68,8 +71,10 @@ def history(
     print(_headline(chosen, summary, len(series)), end="\n\n")
     print(api.render.text(summary, limit) or "Nothing to report.")
     document = {"format": 1, **summary.as_json(), "series": [one.as_json() for one in series]}
-    _write(json_file, json.dumps(document, indent=1) + "\n")
-    _write(markdown_file, api.render.markdown(summary, limit))
+    if json_file:
+        files.write(json_file, [json.dumps(document, indent=1), "\n"])
+    if markdown_file:
+        files.write(markdown_file, [api.render.markdown(summary, limit)])
 
 
 def _headline(run: Run, summary: Summary, series: int) -> str:
@@ -79,13 +84,3 @@ def _headline(run: Run, summary: Summary, series: int) -> str:
         return printable(f"{named} is partial or unfinished. History is made of whole runs.")
     earlier = count(summary.runs - 1, "earlier run")
     return printable(f"{named} and {earlier}; {series:,} benchmark series.")
-
-
-def _write(path: Path | None, content: str) -> None:
-    if path is None:
-        return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_STORE = ".gpumatrix"
+from gpumatrix import defaults
+
+DEFAULT_STORE = defaults.STORE
 
 MatrixFile = Annotated[
     Path | None,

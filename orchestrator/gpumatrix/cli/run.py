@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from gpumatrix import defaults
 from gpumatrix.cli import options, run_options
 
 
@@ -19,12 +20,12 @@ def run(
     workers_per_device: run_options.WorkersPerDevice = None,
     timeout: run_options.Timeout = None,
     collect_timeout: run_options.CollectTimeout = None,
-    retries: run_options.Retries = 1,
-    hunt_seconds: run_options.HuntSeconds = 120,
+    retries: run_options.Retries = defaults.RETRIES,
+    hunt_seconds: run_options.HuntSeconds = defaults.HUNT_SECONDS,
     fail_fast: run_options.FailFast = False,
     priority: run_options.Priority = 0,
     wait: run_options.Wait = 0,
-    max_queue: run_options.MaxQueue = 4 * 3600,
+    max_queue: run_options.MaxQueue = defaults.MAX_QUEUE,
     resume: Annotated[
         bool, typer.Option("--resume", help="Run only what the store's latest run lacks.")
     ] = False,

@@ -11,6 +11,7 @@ from gpumatrix.engine.request import DEFAULT_TIMEOUT, Job, Request
 from gpumatrix.engine.roster import Member
 from gpumatrix.matrix import Suite
 from gpumatrix.schedule.state import Begin
+from gpumatrix.text import file_of
 
 # Importing torch from a cold disk takes longer than a short --timeout allows a test.
 _LEAST_COLLECT_TIMEOUT = 30.0
@@ -34,7 +35,7 @@ class Launches:
         files = begin.files
         if files is None and self._job.only is not None and self._job.exclusive:
             # Timing a few benchmarks in many short processes must not import the whole suite.
-            files = frozenset(test.partition("::")[0] for test in self._job.only[begin.lane])
+            files = frozenset(file_of(test) for test in self._job.only[begin.lane])
         return m.Start(
             begin.worker,
             self._launch(self._suites[begin.lane.suite], member),

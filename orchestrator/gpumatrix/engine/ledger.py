@@ -15,6 +15,7 @@ from gpumatrix.messages import Collected, Planned
 from gpumatrix.records import BAD_OUTCOMES, Attempt, Facts, Incident, Outcome, Result
 from gpumatrix.schedule.docket import UNCONFIRMED
 from gpumatrix.schedule.state import LaneKey, Selection, Settled
+from gpumatrix.text import file_of
 from gpumatrix.verdict.causes import cause_of
 from gpumatrix.verdict.rules import Judge
 
@@ -65,7 +66,7 @@ class Ledger:
         tests = collected.tests
         if self._job.only is not None:
             only = set(self._job.only[lane])
-            tests = [t for t in tests if t.id in only or t.id.partition("::")[0] in only]
+            tests = [t for t in tests if t.id in only or file_of(t.id) in only]
         done = self._done.get(lane, ())
         remaining = [test for test in tests if test.id not in done]
         self._plan(lane, len(tests), len(remaining))

@@ -14,7 +14,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Profile, Suite
 from gpumatrix.matrix.hardware import own_name
 from gpumatrix.runner.inventory import parse_declared
-from gpumatrix.text import choices_hint
+from gpumatrix.text import choices_hint, file_of
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ def rooted(suite: Suite, root: Path, matrix: Matrix) -> Suite:
     folder = (root / matrix.path).parent if matrix.path else root
 
     def from_root(path: str) -> str:
-        beside = (folder / path.partition("::")[0]).exists()
+        beside = (folder / file_of(path)).exists()
         return _relative(path, folder if beside else root, root)
 
     if "--pyargs" in suite.args:
@@ -153,7 +153,7 @@ def _narrow(suites: dict[str, Suite], request: Request, open_ended: bool) -> dic
 
 
 def _check_exists(path: str, suite: Suite, request: Request) -> None:
-    file = path.partition("::")[0]
+    file = file_of(path)
     if "--pyargs" in (*suite.args, *request.pytest_args):
         return
     place = "" if request.paths else f"suite {suite.name!r}: "

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpumatrix import defaults
 from gpumatrix.matrix import Matrix, Suite
 from gpumatrix.records import Result, RunKind
 
@@ -29,12 +30,12 @@ class Request:
     workers_per_device: int | None = None
     timeout: float | None = None
     collect_timeout: float | None = None
-    retries: int = 1
-    hunt_seconds: float = 120.0
-    store: str = ".gpumatrix"
+    retries: int = defaults.RETRIES
+    hunt_seconds: float = defaults.HUNT_SECONDS
+    store: str = defaults.STORE
     priority: int = 0
     wait: float = 0.0
-    max_queue: float = 4 * 3600.0
+    max_queue: float = defaults.MAX_QUEUE
     fail_fast: bool = False
     #: Files that the caller will write. They are not shipped, and are no change to the project.
     outputs: Sequence[Path] = ()

@@ -14,7 +14,7 @@ import psutil
 from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
 from gpumatrix.git import Checkout, describe
-from gpumatrix.records import BAD_OUTCOMES, IncidentKind, Outcome, Run, RunKind
+from gpumatrix.records import IncidentKind, Outcome, Result, Run, RunKind
 from gpumatrix.schedule.docket import UNCONFIRMED
 from gpumatrix.schedule.state import LaneKey
 
@@ -68,25 +68,25 @@ def find_run(request: Request) -> tuple[int, Request]:
     return run.id, dataclasses.replace(request, **kept)
 
 
+def is_settled(result: Result) -> bool:
+    """False for what a stopped run left undone, or had no time to retry."""
+    return result.outcome is not Outcome.NOT_RUN and UNCONFIRMED not in result.message
+
+
 def reopen(store: Store, run: Run) -> dict[LaneKey, set[str]]:
     """Forget why the run was incomplete, and return the tests that need not run again."""
     store.clear_incidents(run.id, _OUTDATED)
     done: dict[LaneKey, set[str]] = defaultdict(set)
     for result in store.results(run.id, with_attempts=False):
-        unconfirmed = result.outcome in BAD_OUTCOMES and UNCONFIRMED in result.message
-        if result.outcome is not Outcome.NOT_RUN and not unconfirmed:
+        if is_settled(result):
             done[LaneKey(result.suite, result.hardware)].add(result.test)
     return done
 
 
 def _plain(value: object) -> object:
-    return (
-        list(value)
-        if isinstance(value, tuple)
-        else str(value)
-        if isinstance(value, Path)
-        else value
-    )
+    if isinstance(value, Path):
+        return str(value)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _is_alive(host: str, pid: int, created: float) -> bool:

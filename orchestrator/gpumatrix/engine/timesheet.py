@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-_USES = ("queue", "startup", "collection", "tests", "retries", "idle")
+from gpumatrix.records import TIME_USES
 
 
 @dataclass(slots=True)
@@ -16,7 +16,7 @@ class _Shift:
 
 class Timesheet:
     def __init__(self) -> None:
-        self._spent = dict.fromkeys(_USES, 0.0)
+        self._spent = dict.fromkeys(TIME_USES, 0.0)
         self._devices: dict[str, _Shift] = {}
         self._workers: dict[int, _Shift] = {}
 

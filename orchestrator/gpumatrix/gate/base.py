@@ -11,10 +11,10 @@ from functools import cached_property
 
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.request import DEFAULT_TIMEOUT
+from gpumatrix.engine.resume import is_settled
 from gpumatrix.engine.sinks import Tests
 from gpumatrix.gate.tree import Tree
 from gpumatrix.records import BAD_OUTCOMES, Incident, Outcome, Result, Run, RunKind, Verdict
-from gpumatrix.schedule.docket import UNCONFIRMED
 from gpumatrix.store.gate_queries import results_for
 
 Lane = tuple[str, str]  # suite and hardware
@@ -33,11 +33,6 @@ def by_lane(keys: Iterable[Key]) -> dict[Lane, set[str]]:
     for suite, hardware, test in keys:
         lanes[suite, hardware].add(test)
     return dict(lanes)
-
-
-def is_settled(result: Result) -> bool:
-    """False for what a stopped run left undone, or had no time to retry."""
-    return result.outcome is not Outcome.NOT_RUN and UNCONFIRMED not in result.message
 
 
 class Base:

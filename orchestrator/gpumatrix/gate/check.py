@@ -8,10 +8,12 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
+from gpumatrix import defaults
 from gpumatrix.engine import Job, Session
+from gpumatrix.engine.resume import is_settled
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.gate import remarks
-from gpumatrix.gate.base import Base, Key, by_lane, is_settled, key_of
+from gpumatrix.gate.base import Base, Key, by_lane, key_of
 from gpumatrix.gate.sampling import sample_of
 from gpumatrix.gate.selection import Likelihood, Ranking, unaffected
 from gpumatrix.gate.speed import SpeedCheck
@@ -49,7 +51,7 @@ class Check:
         tree: Tree,
         *,
         budget: float | None = None,
-        fix_search: float = 10.0,
+        fix_search: float = defaults.FIX_SEARCH,
         say: Callable[[str], None] = lambda line: None,
     ) -> None:
         self._session, self._store, self._tree, self._say = session, session.store, tree, say

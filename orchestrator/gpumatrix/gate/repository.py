@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.errors import UsageError
+from gpumatrix.git import GitError, git
 
 _DEEPEN = "run `git fetch --unshallow`; in GitHub Actions, give actions/checkout `fetch-depth: 0`"
 _SUBMODULE_MODE = "160000"
-# Git sets these for its hooks, from which a gate may be run. They would outrank `-C`.
-_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _PLAIN_CHECKOUT = ("sparseCheckout=false", "splitIndex=false", "fsmonitor=false")
-
-
-class GitError(GpumatrixError):
-    """A git command failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +22,7 @@ class Repository:
     @classmethod
     def around(cls, folder: Path) -> Repository:
         try:
-            return cls(Path(_git(folder, "rev-parse", "--show-toplevel")).resolve())
+            return cls(Path(git(folder, "rev-parse", "--show-toplevel")).resolve())
         except GitError as error:
             raise UsageError(
                 f"{folder} is not in a git repository that can be read: {error.message}",
@@ -70,12 +63,12 @@ class Repository:
                 f"--good {good[:10]} is not an earlier commit in the history of --bad {bad[:10]}",
                 f"this is a shallow clone: {_DEEPEN}" if self._is_shallow() else None,
             )
-        listing = _git(self.top, "rev-list", "--parents", "--topo-order", bad, f"^{good}", "--")
+        listing = git(self.top, "rev-list", "--parents", "--topo-order", bad, f"^{good}", "--")
         rows = [line.split() for line in reversed(listing.splitlines())]
         return {commit: parents for commit, *parents in rows}
 
     def subject(self, commit: str) -> str:
-        return _git(self.top, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+        return git(self.top, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
 
     def ignores(self, path: Path) -> bool:
         return self._ask("check-ignore", "--", str(path)) is not None
@@ -83,8 +76,8 @@ class Repository:
     def changed_files(self, base: str) -> list[Path]:
         """What differs between ``base`` and the working tree, untracked files included."""
         # `git diff` against the working tree would rewrite the index; `git status` need not.
-        committed = _git(self.top, "diff-tree", "-r", "-z", "--name-only", base, "HEAD", "--")
-        status = _git(self.top, "status", "--porcelain", "-z", "--no-renames", "-uall")
+        committed = git(self.top, "diff-tree", "-r", "-z", "--name-only", base, "HEAD", "--")
+        status = git(self.top, "status", "--porcelain", "-z", "--no-renames", "-uall")
         names = {*committed.split("\0"), *(entry[3:] for entry in status.split("\0"))}
         return [self.top / name for name in sorted(names) if name]
 
@@ -96,32 +89,32 @@ class Repository:
         """
         self._lend_history(commit, folder)
         settings = [word for each in _PLAIN_CHECKOUT for word in ("-c", f"core.{each}")]
-        _git(
+        git(
             folder,
-            *("--git-dir", _git(self.top, "rev-parse", "--absolute-git-dir"), "--work-tree", "."),
+            *("--git-dir", git(self.top, "rev-parse", "--absolute-git-dir"), "--work-tree", "."),
             *(*settings, "-c", f"core.hooksPath={os.devnull}"),
             *("read-tree", "--reset", "-u", "--no-recurse-submodules", commit),
             variables={"GIT_INDEX_FILE": str(folder / ".git" / "index")},
         )
-        for entry in _git(self.top, "ls-tree", "-r", "-z", commit).split("\0"):
+        for entry in git(self.top, "ls-tree", "-r", "-z", commit).split("\0"):
             if entry.startswith(_SUBMODULE_MODE):
                 details, _, path = entry.partition("\t")
                 self._export_submodule(path, details.split()[2], folder / path)
 
     def _lend_history(self, commit: str, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        hashes = _git(self.top, "rev-parse", "--show-object-format")
-        _git(folder, "init", "--quiet", "--template=", f"--object-format={hashes}")
+        hashes = git(self.top, "rev-parse", "--show-object-format")
+        git(folder, "init", "--quiet", "--template=", f"--object-format={hashes}")
         ours, theirs = self._common_folder(), folder / ".git"
         (theirs / "objects/info/alternates").write_bytes(os.fsencode(ours / "objects") + b"\n")
         if (ours / "shallow").exists():
             shutil.copy(ours / "shallow", theirs)
-        tags = _git(
+        tags = git(
             self.top, "for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags"
         )
         if tags:
-            _git(folder, "update-ref", "--stdin", stdin=f"{tags}\n")
-        _git(folder, "update-ref", "--no-deref", "HEAD", commit)
+            git(folder, "update-ref", "--stdin", stdin=f"{tags}\n")
+        git(folder, "update-ref", "--no-deref", "HEAD", commit)
 
     def _export_submodule(self, path: str, commit: str, folder: Path) -> None:
         # One that the change has removed still has its objects, under the name that it had.
@@ -138,33 +131,13 @@ class Repository:
         submodule.export(commit, folder)
 
     def _common_folder(self) -> Path:
-        return (self.top / _git(self.top, "rev-parse", "--git-common-dir")).resolve()
+        return (self.top / git(self.top, "rev-parse", "--git-common-dir")).resolve()
 
     def _is_shallow(self) -> bool:
         return self._ask("rev-parse", "--is-shallow-repository") == "true"
 
     def _ask(self, *arguments: str) -> str | None:
         try:
-            return _git(self.top, *arguments)
+            return git(self.top, *arguments)
         except GitError:
             return None
-
-
-def _git(
-    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, stdin: str = ""
-) -> str:
-    environ = {name: text for name, text in os.environ.items() if name not in _LOCATION_VARIABLES}
-    if (folder / "HEAD").is_file() and (folder / "objects").is_dir():
-        environ["GIT_WORK_TREE"] = "."  # a removed submodule's own working tree is gone
-    try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            input=os.fsencode(stdin),
-            capture_output=True,
-            env={**environ, "GIT_OPTIONAL_LOCKS": "0", **(variables or {})},
-        )
-    except FileNotFoundError:
-        raise UsageError("git is not installed, and this command needs it") from None
-    if done.returncode:
-        raise GitError(f"git: {done.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(done.stdout).removesuffix("\n")

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 from gpumatrix.matrix import Suite
 from gpumatrix.matrix.patterns import matches
+from gpumatrix.text import file_of
 
 _CONFIGURATION = {
     "conftest.py",
@@ -39,7 +40,7 @@ def unaffected(
 
 
 def _concerns(path: str, suite: Suite, patterns: Sequence[str]) -> bool:
-    own = [os.path.normpath(place.partition("::")[0]) for place in suite.paths]
+    own = [os.path.normpath(file_of(place)) for place in suite.paths]
     if any(_covers(pattern.replace("**/", "*"), path) for pattern in (*patterns, *own)):
         return True
     if any(pattern.startswith(f"{path}/") for pattern in (*patterns, *own)):
@@ -79,7 +80,7 @@ class Ranking:
         self._by_file: dict[str, Likelihood] = {}
 
     def __call__(self, test: str) -> Likelihood:
-        file = test.partition("::")[0]
+        file = file_of(test)
         if test in self._failed or file in self._failed:
             return Likelihood.FAILED_LATELY
         if file not in self._by_file:

@@ -9,7 +9,6 @@ from gpumatrix.engine import Job, Session
 from gpumatrix.gate.base import Base, key_of
 from gpumatrix.gate.sampling import Sampler, devices_for, sample_of
 from gpumatrix.records import (
-    Facts,
     Finding,
     FindingKind,
     Incident,
@@ -78,8 +77,7 @@ class SpeedCheck:
                 self._say(f"{said:,} still open after {count(rounds.done, 'pair')} of processes")
 
     def _threshold(self, result: Result) -> float:
-        facts = (result.deciding and result.deciding.facts) or Facts(result.hardware)
-        return self._session.matrix.threshold_for(result.test, facts)
+        return self._session.matrix.threshold_for(result.test, result.facts)
 
     def _tell_of_absent(self, absent: Sequence[Result]) -> None:
         base, blocked, new = self._base, set[str](), set[str]()

@@ -16,6 +16,7 @@ from gpumatrix.gate.installs import copied_installs, refuse_installing_setup
 from gpumatrix.gate.repository import Repository
 from gpumatrix.matrix import Matrix, Suite, load_matrix
 from gpumatrix.records import RunKind
+from gpumatrix.text import file_of
 
 
 @contextlib.contextmanager
@@ -89,7 +90,7 @@ class Tree:
         if not suite.paths or "--pyargs" in (*suite.args, *self._session.request.pytest_args):
             return suite
         # pytest refuses to run at all if it is given a path or a test that does not exist.
-        files = dict.fromkeys(path.partition("::")[0] for path in suite.paths)
+        files = dict.fromkeys(file_of(path) for path in suite.paths)
         present = tuple(
             file
             for file in files

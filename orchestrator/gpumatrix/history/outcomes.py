@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from gpumatrix.records import BAD_OUTCOMES, Outcome, Result
 from gpumatrix.store import history_queries as queries
-from gpumatrix.text import first_line
+from gpumatrix.text import file_of, first_line
 
 _Key = tuple[int, str]  # a test's id in the store, and the hardware
 _GOOD = (Outcome.PASSED, Outcome.FLAKY, Outcome.XPASSED)
@@ -88,7 +88,7 @@ class Window:
         # A file has a result of its own only while it cannot be collected.
         files = {once[key].test for key in lately if "::" not in once[key].test}
         collected = {
-            (result.suite, result.test.partition("::")[0], result.hardware)
+            (result.suite, file_of(result.test), result.hardware)
             for result in queries.in_files(self._connection, self._run_id, files)
         }
         fixed = []

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from gpumatrix.records import BAD_OUTCOMES, Outcome, Result, Run
 from gpumatrix.store import history_queries as queries
-from gpumatrix.text import first_line
+from gpumatrix.text import file_of, first_line
 from gpumatrix.verdict.suggest import EXPECTATION, Selection, describe_by_hardware, suggest
 
 
@@ -70,7 +70,7 @@ def suggestions(connection: Connection, run: Run, limit: int | None) -> list[Sug
     groups = sorted(grouped.items(), key=lambda entry: (-len(entry[1]), entry[0]))[:limit]
     near: dict[str, list[Result]] = {file: [] for _, group in groups for file in _files(group)}
     for result in queries.in_files(connection, run.id, near):
-        near.setdefault(result.test.partition("::")[0], []).append(result)
+        near.setdefault(file_of(result.test), []).append(result)
     taken = {str(rule.get("id")) for rule in run.rules}
     found = []
     for (cause, _), group in groups:
@@ -84,4 +84,4 @@ def suggestions(connection: Connection, run: Run, limit: int | None) -> list[Sug
 
 
 def _files(results: Iterable[Result]) -> set[str]:
-    return {result.test.partition("::")[0] for result in results}
+    return {file_of(result.test) for result in results}

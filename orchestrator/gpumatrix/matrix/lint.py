@@ -17,7 +17,7 @@ from gpumatrix.matrix.model import Matrix
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.records import Facts
-from gpumatrix.text import count
+from gpumatrix.text import count, file_of
 
 Params = Mapping[str, str]
 
@@ -68,10 +68,6 @@ def _about(rule: Rule, message: str, hint: str, *, certain: bool = True) -> Lint
     return Lint(rule.line, f"rule {rule.id!r}: {message}", hint, certain)
 
 
-def _file(pattern: str) -> str:
-    return pattern.partition("::")[0]
-
-
 def _exists(matrix: Matrix, root: Path, path: str) -> bool:
     """A run looks beside the matrix too."""
     folders = (root, (root / matrix.path).parent) if matrix.path else (root,)
@@ -83,7 +79,7 @@ def missing_paths(matrix: Matrix, root: Path) -> Iterator[Lint]:
         if suite.setup or "--pyargs" in suite.args:  # made later, or not a path at all
             continue
         for path in suite.paths:
-            if not _exists(matrix, root, _file(path)):
+            if not _exists(matrix, root, file_of(path)):
                 hint = "paths are relative to the matrix's folder, or to the current one"
                 yield Lint(suite.line, f"suite {suite.name!r}: no such path {path!r}", hint)
 
@@ -121,7 +117,7 @@ def _neighbours(rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
     """The pairs that can be about the same file; a large matrix has too many others."""
     by_file: dict[str, set[int]] = defaultdict(set)
     for number, rule in enumerate(rules):
-        for file in map(_file, rule.tests):
+        for file in map(file_of, rule.tests):
             by_file["*" if "*" in file else file].add(number)
     pairs = {pair for one in by_file.values() for pair in itertools.combinations(sorted(one), 2)}
     anywhere = itertools.product(by_file["*"], range(len(rules)))
@@ -162,7 +158,7 @@ class _Index:
         self._matrix, self._root, self._collected = matrix, root, collected
         self._by_file: dict[str, list[tuple[str, Params]]] = defaultdict(list)
         for test in collected.tests if collected else ():
-            self._by_file[_file(test[0])].append(test)
+            self._by_file[file_of(test[0])].append(test)
         self._selected: dict[str, set[str]] = {}
         self._unchecked: dict[str, dict[str, Rule]] = defaultdict(dict)
 
@@ -191,7 +187,7 @@ class _Index:
         return self._selected[rule.id]
 
     def _named(self, pattern: str) -> list[tuple[str, Params]]:
-        file = _file(pattern)
+        file = file_of(pattern)
         files = self._by_file.values() if "*" in file else [self._by_file.get(file, [])]
         return [test for tests in files for test in tests if matches(pattern, test[0])]
 
@@ -217,8 +213,8 @@ class _Index:
             if self._named(wider := pattern.rstrip("/") + ending):
                 yield _about(rule, message, f"a pattern must match the whole id: write {wider!r}")
                 return
-        folder = _file(pattern).partition("*")[0].rpartition("/")[0]
-        path = folder if "*" in _file(pattern) else _file(pattern)
+        folder = file_of(pattern).partition("*")[0].rpartition("/")[0]
+        path = folder if "*" in file_of(pattern) else file_of(pattern)
         if path not in self._by_file and not _exists(self._matrix, self._root, path):
             yield _about(rule, f"{message}: there is no {path}", self._closest(pattern))
         elif file := _unseen(alone, collected):

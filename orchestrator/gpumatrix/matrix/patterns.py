@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gpumatrix.text import file_of
+
 
 def matches(pattern: str, text: str) -> bool:
     return _fits(pattern.split("*"), text) if "*" in pattern else pattern == text
@@ -39,7 +41,7 @@ class Patterns:
     def __contains__(self, text: str) -> bool:
         if text in self._literal:
             return True
-        for file in (text.partition("::")[0], None):
+        for file in (file_of(text), None):
             for parts in self._by_file.get(file, ()):
                 if _fits(parts, text):
                     return True

@@ -11,6 +11,7 @@ from gpumatrix.matrix.model import Matrix
 from gpumatrix.matrix.seat import Seat
 from gpumatrix.records import Facts, Incident, IncidentKind, Verdict
 from gpumatrix.runner.cards import discover
+from gpumatrix.text import file_of
 
 
 def survey(request: Request) -> tuple[Collected, list[Incident]]:
@@ -49,7 +50,7 @@ def params_of_test(matrix: Matrix, seat: Seat, test: str) -> Mapping[str, str] |
     name = seat.hardware.name
     pretend = seat.simulated or name == "cpu"
     request = Request(
-        paths=[test.partition("::")[0]],
+        paths=[file_of(test)],
         matrix=matrix.path,
         hardware=[name],
         simulate=f"{name}=1" if pretend else None,

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpumatrix.records import (
-    BAD_OUTCOMES,
     Comparison,
     Finding,
     FindingKind,
@@ -18,7 +17,7 @@ from gpumatrix.records import (
 )
 from gpumatrix.report import wording
 from gpumatrix.report.status import Tone
-from gpumatrix.report.summary import Entry, Section, Summary
+from gpumatrix.report.summary import FAILURES, FLAKY, STALE_RULES, Entry, Section, Summary, log_of
 from gpumatrix.store import Store
 from gpumatrix.text import count
 from gpumatrix.verdict.compare import likeness
@@ -37,7 +36,7 @@ _SECTIONS: dict[FindingKind, tuple[str, Tone]] = {
     FindingKind.FASTER: ("Faster", "good"),
 }
 _SPEED = (FindingKind.SLOWER, FindingKind.INCONCLUSIVE, FindingKind.FASTER)
-_REPLACED = ("Failures", "Stale rules", "Flaky")
+_REPLACED = (FAILURES, STALE_RULES, FLAKY)
 
 
 @dataclass(frozen=True)
@@ -75,11 +74,6 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
     if timed:
         changes["benchmarks_left_out"] = max(0, len(timed) - _MOST_ROWS)
     return GateSummary(**vars(summary) | changes)
-
-
-def log_of(result: Result) -> str:
-    bad = (a for a in reversed(result.attempts) if a.outcome in BAD_OUTCOMES and not a.discounted)
-    return next((attempt.log for attempt in bad if attempt.log), "")
 
 
 def result_of(store: Store, run: Run, finding: Finding) -> Result | None:

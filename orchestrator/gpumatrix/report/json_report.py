@@ -6,10 +6,9 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from functools import lru_cache
 from typing import Any
 
-from gpumatrix.records import Attempt, Facts, Measurement, Result
+from gpumatrix.records import Attempt, Measurement, Result
 from gpumatrix.report.status import Grid, verdict_of
 from gpumatrix.store import Store
 from gpumatrix.store.rows import safe
@@ -74,7 +73,7 @@ def _result(result: Result) -> dict[str, Any]:
         "polluter": result.polluter,
         "params": _plain(result.params) if result.params else {},
         "device": deciding and deciding.device,
-        "versions": _versions(deciding and deciding.facts),
+        "versions": result.facts.versions,
         "properties": _plain(deciding.properties) if deciding and deciding.properties else {},
         "measurements": [_measurement(m) for m in deciding.measurements] if deciding else [],
         "attempts": [_attempt(attempt) for attempt in result.attempts],
@@ -92,12 +91,6 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
         "message": attempt.message,
         "log": attempt.log,
     }
-
-
-@lru_cache(maxsize=256)
-def _versions(facts: Facts | None) -> dict[str, str]:
-    names = ("torch", "triton", "cuda", "rocm", "driver", "python")
-    return {name: value for name in names if (value := getattr(facts, name, None))}
 
 
 def _measurement(measurement: Measurement) -> Any:

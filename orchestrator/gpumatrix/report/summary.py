@@ -6,7 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gpumatrix.records import BAD_OUTCOMES, Incident, IncidentKind, Outcome, Result, Run, Verdict
+from gpumatrix.records import (
+    TIME_USES,
+    Incident,
+    IncidentKind,
+    Outcome,
+    Result,
+    Run,
+    Verdict,
+)
 from gpumatrix.report import wording
 from gpumatrix.report.status import Grid, Tone, is_running, verdict_of
 from gpumatrix.store import Store, run_queries
@@ -14,8 +22,7 @@ from gpumatrix.store.run_queries import Group, Groups, Measured
 from gpumatrix.text import count, first_line
 
 SIMULATED = "SIMULATED: the devices were declared, not real; this says nothing about real hardware"
-TIME_USES = ("queue", "startup", "collection", "tests", "retries", "idle")
-STALE_RULES = "Stale rules"
+FAILURES, STALE_RULES, FLAKY = "Failures", "Stale rules", "Flaky"
 _MOST_BENCHMARKS = 60
 
 
@@ -151,18 +158,17 @@ def _failures(store: Store, run: Run, grid: Grid, limit: int) -> Section:
             example.message,
             group.named,
             group.tests - len(group.named),
-            _log(example),
+            log_of(example),
             wording.reproduce(run, example),
             group.key,
         )
 
     groups = run_queries.failures(store, run.id, limit)
-    return _section("Failures", groups, map(entry, groups.largest))
+    return _section(FAILURES, groups, map(entry, groups.largest))
 
 
-def _log(result: Result) -> str:
-    bad = [a for a in result.attempts if a.outcome in BAD_OUTCOMES and not a.discounted]
-    return next((attempt.log for attempt in reversed(bad) if attempt.log), "")
+def log_of(result: Result) -> str:
+    return next((attempt.log for attempt in reversed(result.failures) if attempt.log), "")
 
 
 def _stale_rules(store: Store, run: Run, limit: int) -> Section:
@@ -186,8 +192,7 @@ def _stale_rules(store: Store, run: Run, limit: int) -> Section:
 
 def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
     def entry(result: Result) -> Entry:
-        failed = [a for a in result.attempts if a.outcome in BAD_OUTCOMES and not a.discounted]
-        message = first_line(failed[0].message if failed else result.message)
+        message = first_line(result.failures[0].message if result.failures else result.message)
         tests = [(result.suite, result.test)]
         if result.polluter:
             headline = f"On {result.hardware}, fails after {result.polluter}"
@@ -200,7 +205,7 @@ def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
     total = grid.total.counts[Outcome.FLAKY]
     flaky = list(store.results(run.id, outcomes=[Outcome.FLAKY], limit=200)) if total else []
     flaky.sort(key=lambda result: (result.polluter is None, result.rule is not None))
-    return Section("Flaky", [entry(result) for result in flaky[:limit]], max(0, total - limit))
+    return Section(FLAKY, [entry(result) for result in flaky[:limit]], max(0, total - limit))
 
 
 def _incidents(incidents: Sequence[Incident], limit: int) -> Section:

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from gpumatrix.records import Facts, Result, Run
+from gpumatrix.text import duration as duration
+from gpumatrix.text import figure as figure
 from gpumatrix.text import printable
 
 
@@ -33,28 +35,6 @@ def without_folders(test: str) -> str:
     return path.rpartition("/")[2] + separator + rest
 
 
-def figure(value: float | None) -> str:
-    """At least three significant digits, without an exponent."""
-    if value is None or not math.isfinite(value):
-        return ""
-    size = abs(value)
-    decimals = 0 if size >= 100 or size == 0 else min(6, 2 - math.floor(math.log10(size)))
-    return f"{value:,.{decimals}f}"
-
-
-def duration(seconds: float) -> str:
-    if not math.isfinite(seconds):
-        return ""
-    if seconds >= 3600:
-        return f"{int(seconds // 3600)} h {int(seconds % 3600 // 60)} min"
-    if seconds >= 120:
-        return f"{int(seconds // 60)} min {int(seconds % 60)} s"
-    for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)):
-        if seconds >= size:
-            return f"{figure(seconds / size)} {unit}"
-    return "0 s"
-
-
 def percent(share: float | None) -> str:
     return "" if share is None or not math.isfinite(share) else f"{share:.0%}"
 
@@ -74,8 +54,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def versions(facts: Facts | None) -> str:
-    names = ("torch", "triton", "cuda", "rocm", "driver", "python")
-    return ", ".join(f"{n} {value}" for n in names if (value := getattr(facts, n, None)))
+    return ", ".join(map(" ".join, facts.versions.items())) if facts else ""
 
 
 def shell_word(word: str) -> str:

@@ -33,7 +33,12 @@ class Collection:
         prints = {test: mark for name in self._cases for mark, test in self._prints(name).items()}
         return [
             Planned(
-                test, prints[test], params_of(item), _gpus(item), _alone(item), group_of(item, dist)
+                test,
+                prints[test],
+                params_of(item),
+                gpus_of(item),
+                _alone(item),
+                group_of(item, dist),
             )
             for test, item in self._items.items()
         ]
@@ -61,7 +66,7 @@ def _function(test: str) -> str:
     return file + separator + name.partition("[")[0]
 
 
-def _gpus(item: pytest.Item) -> int:
+def gpus_of(item: pytest.Item) -> int:
     mark = item.get_closest_marker("gpus")
     if mark is None or item.get_closest_marker("skip"):
         return 1

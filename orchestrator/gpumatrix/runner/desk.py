@@ -18,6 +18,7 @@ from gpumatrix.matrix import Expect, Matrix, load_matrix
 from gpumatrix.matrix.seat import Seat, choose_seat
 from gpumatrix.records import Outcome
 from gpumatrix.runner import cards
+from gpumatrix.runner.collection import gpus_of
 from gpumatrix.runner.outcomes import message_of
 from gpumatrix.runner.params import params_of
 from gpumatrix.text import count
@@ -114,11 +115,7 @@ class Desk:
                 return (
                     f"rule '{rule.id}' expects a {rule.expect}, which only `gpumatrix run` survives"
                 )
-        mark = item.get_closest_marker("gpus")
-        wanted = next(iter((*mark.args, *mark.kwargs.values())), None) if mark else 1
-        if type(wanted) is not int or wanted < 1:
-            raise pytest.UsageError(f"{item.nodeid}: gpus({wanted!r}) needs a whole number from 1")
-        if wanted > max(len(self._seat.cards), 1):
+        if (wanted := gpus_of(item)) > max(len(self._seat.cards), 1):
             spread = "; under -n each worker has one" * hasattr(item.config, "workerinput")
             return f"needs {wanted} GPUs, and this process has {len(self._seat.cards)}{spread}"
         return None

@@ -35,7 +35,7 @@ from gpumatrix.runner.wire import (
     Started,
 )
 from gpumatrix.runner.xdist_role import XdistRole
-from gpumatrix.text import clean, printable
+from gpumatrix.text import clean, file_of, printable
 
 # Freezing time replaces what a module holds by name, but not what a tuple holds.
 _CLOCKS = (perf_counter, time)
@@ -211,7 +211,7 @@ class Worker:
     def _run(self, case: _Case) -> Finished:
         began, clock = _CLOCKS[1](), _CLOCKS[0]()
         if case.item is None:
-            broken = self._files.get(case.test.partition("::")[0])
+            broken = self._files.get(file_of(case.test))
             reason, log = (broken.message, broken.log) if broken else (_NOT_COLLECTED, "")
             return Finished(self._id, case.test, Outcome.ERROR, 0, began, reason, log, "collect")
         item: Any = case.item

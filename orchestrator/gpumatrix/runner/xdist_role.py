@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from gpumatrix.messages import Start
+from gpumatrix.text import file_of
 
 
 class XdistRole:
@@ -89,7 +90,7 @@ def _standing_alone(configure: Callable[[Any], object]) -> Callable[[Any], objec
 def group_of(item: pytest.Item, dist: str) -> str | None:
     """The name of the tests that must share a process with ``item``."""
     if dist == "loadfile":
-        return item.nodeid.partition("::")[0]
+        return file_of(item.nodeid)
     if dist == "loadscope":
         return item.nodeid.partition("[")[0].rpartition("::")[0]
     marks = item.iter_markers("xdist_group")

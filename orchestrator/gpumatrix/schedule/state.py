@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from gpumatrix import defaults
 from gpumatrix import messages as m
 from gpumatrix.records import Attempt, Facts, Incident, Outcome
 from gpumatrix.schedule.backlog import Backlog
+from gpumatrix.text import file_of
 
 
 class LaneKey(NamedTuple):
@@ -35,8 +37,8 @@ class Policy(Protocol):
 
 @dataclass(frozen=True)
 class Limits:
-    retries: int = 1
-    hunt_seconds: float = 120.0  # for all searches for a polluting test
+    retries: int = defaults.RETRIES
+    hunt_seconds: float = defaults.HUNT_SECONDS  # for all searches for a polluting test
     retry_early: bool = False  # before the waiting tests, not after them
     keep_leases: bool = False
 
@@ -99,7 +101,7 @@ class Case:
 
     @property
     def file(self) -> str:
-        return self.planned.id.partition("::")[0]
+        return file_of(self.planned.id)
 
     @property
     def counted(self) -> list[Attempt]:

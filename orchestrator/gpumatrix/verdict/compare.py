@@ -107,10 +107,9 @@ def _went_wrong(result: Result) -> bool:
 
 
 def _failures(result: Result) -> list[Attempt]:
-    bad = [a for a in result.attempts if a.outcome in BAD_OUTCOMES and not a.discounted]
-    if not bad and result.outcome in BAD_OUTCOMES:
+    if not result.failures and result.outcome in BAD_OUTCOMES:
         return [Attempt(result.outcome, message=result.message)]
-    return bad
+    return result.failures
 
 
 def _headline(attempt: Attempt) -> str:

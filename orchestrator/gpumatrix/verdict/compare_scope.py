@@ -8,7 +8,7 @@ from datetime import date
 
 from gpumatrix.matrix import Gate, Rule
 from gpumatrix.matrix.patterns import matches
-from gpumatrix.text import count
+from gpumatrix.text import count, file_of
 
 _LISTED = 10
 
@@ -46,7 +46,7 @@ def removed_tests(base: Collection[str], head: Collection[str]) -> list[str]:
     """The base's tests that the head lacks. A file that head cannot collect has lost none."""
     uncollected = {test for test in head if "::" not in test}
     prefixes = tuple(f"{path}{separator}" for path in uncollected for separator in ("::", "/"))
-    kept = {*head, *(test.partition("::")[0] for test in head)}
+    kept = {*head, *(file_of(test) for test in head)}
     return sorted(test for test in base if test not in kept and not test.startswith(prefixes))
 
 

@@ -14,7 +14,6 @@ from gpumatrix.records import Facts
 if TYPE_CHECKING:
     from gpumatrix.verdict.changepoints import Segment
 
-_VERSIONS = ("driver", "torch", "triton", "cuda", "rocm", "python")
 #: Four standard errors of a median. Hundreds of series are looked at every night, and the
 #: stretches that are compared were chosen for how much they differ.
 _SIGMAS = 4 * 1.25
@@ -183,6 +182,7 @@ class _Watch:
 def _change(before: Point, after: Point, ratio: float) -> Change:
     environment = {}
     if before.facts and after.facts:
-        pairs = {key: (getattr(before.facts, key), getattr(after.facts, key)) for key in _VERSIONS}
+        old, new = before.facts.versions, after.facts.versions
+        pairs = {key: (old.get(key), new.get(key)) for key in old | new}
         environment = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
     return Change(after.run_id, before.run_id, after.commit, before.commit, ratio, environment)

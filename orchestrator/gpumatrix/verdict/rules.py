@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpumatrix.matrix.rule import Expect, Rule
 from gpumatrix.records import BAD_OUTCOMES, Facts, Outcome
+from gpumatrix.text import file_of
 
 _COVERS = {
     Expect.FAIL: {Outcome.FAILED, Outcome.ERROR},
@@ -88,7 +89,7 @@ class Judge:
 
     def _candidates(self, test: str, facts: Facts) -> list[Rule]:
         """The few rules that can be about this test's file on this device."""
-        file = test.partition("::")[0]
+        file = file_of(test)
         in_file = self._by_file.get(file)
         if in_file is None:
             in_file = [rule for rule in self._rules.values() if rule.may_select_under(file)]

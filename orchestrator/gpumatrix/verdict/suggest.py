@@ -14,7 +14,7 @@ from gpumatrix.matrix.hardware import CATALOGUE
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.records import Outcome, Result
-from gpumatrix.text import first_line
+from gpumatrix.text import file_of, first_line
 
 Tests = Mapping[str, Mapping[str, str]]  # each test's parameters, by its id
 
@@ -55,7 +55,7 @@ def describe(inside: Tests, outside: Tests) -> list[Selection]:
         merged[json.dumps(one.params)].append(one)
     if len(merged) > _MOST_SELECTIONS:  # no pattern to it: a list is easier to read, and to match
         return [Selection(tuple(sorted(inside)))]
-    open_files = {_file(test) for test in outside}
+    open_files = {file_of(test) for test in outside}
     return [
         Selection(
             _whole_files([test for one in alike for test in one.tests], open_files),
@@ -86,10 +86,10 @@ def suggest(failures: Sequence[Result], others: Iterable[Result], taken: Collect
     ``taken`` are the ids in use. The text is empty if no rule can tell the two apart, which
     takes test ids that hold a ``*`` themselves.
     """
-    files = {_file(result.test) for result in failures}
+    files = {file_of(result.test) for result in failures}
     failing = {(result.test, result.hardware) for result in failures}
     # A rule means nothing for a test that skips itself, so sparing it would only add clutter.
-    near = [r for r in others if _file(r.test) in files and r.outcome is not Outcome.SKIPPED]
+    near = [r for r in others if file_of(r.test) in files and r.outcome is not Outcome.SKIPPED]
     shared = any((result.test, result.hardware) in failing for result in near)
     expect = EXPECTATION[failures[0].outcome]
     error = None if expect is Expect.TIMEOUT else _error([result.message for result in failures])
@@ -111,10 +111,6 @@ def suggest(failures: Sequence[Result], others: Iterable[Result], taken: Collect
     text = "".join(f"{line}\n" for rule in rules for line in _yaml(rule))
     rest = [result for result in near if (result.test, result.hardware) not in failing]
     return text if _is_exact(text, failures, rest) else ""
-
-
-def _file(test: str) -> str:
-    return test.partition("::")[0]
 
 
 def _by_hardware(results: Iterable[Result]) -> defaultdict[str, dict[str, Mapping[str, str]]]:
@@ -168,7 +164,7 @@ def _separates(selection: Selection, inside: Tests, outside: Tests) -> bool:
 def _whole_files(patterns: Sequence[str], open_files: Collection[str]) -> tuple[str, ...]:
     by_file: dict[str, list[str]] = defaultdict(list)
     for pattern in patterns:
-        by_file[_file(pattern)].append(pattern)
+        by_file[file_of(pattern)].append(pattern)
     return tuple(
         pattern
         for file, own in by_file.items()

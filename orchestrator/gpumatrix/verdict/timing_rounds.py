@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gpumatrix.records import Comparison, Finding, FindingKind, Measurement
-from gpumatrix.text import count
+from gpumatrix.text import count, duration
 from gpumatrix.verdict.timing import Pair, Speed, Trial, trusted
 
 _ABSENCES = 2  # in a row, after which a side is taken not to have a benchmark
@@ -101,13 +101,6 @@ def describe(each: Comparison) -> str:
 
 def interval(each: Comparison) -> str:
     return f"{each.low - 1:+.1%} to {each.high - 1:+.1%}" if each.high < 1000 else "any"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3)):
-        if seconds < 999.5 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds:,.2f} s"
 
 
 def pair_of(base: Measurement | None, head: Measurement | None) -> Pair | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import os
 import shutil
@@ -19,9 +18,9 @@ import yaml
 
 import gpumatrix
 from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.runner.reaper import die_with_parent
 
 DASHBOARDS = Path(gpumatrix.__file__).with_name("dashboards")
-_PR_SET_PDEATHSIG = 1
 _START_SECONDS = 120
 
 
@@ -99,7 +98,7 @@ def prometheus(target: str, token: str | None, port: int, data: Path) -> Iterato
 
 def _end_with_parent() -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        die_with_parent(signal.SIGTERM)
 
 
 def _wait_until_ready(process: subprocess.Popen[bytes], log: Path) -> None:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpumatrix.records import Device, IncidentKind, Run
-from gpumatrix.report.summary import TIME_USES
+from gpumatrix.records import TIME_USES, Device, IncidentKind, Run
 from gpumatrix.report.web.rendering import Page
 from gpumatrix.report.web.request import Request
 from gpumatrix.store import Store, page_queries
