@@ -53,7 +53,7 @@ def figure(value: float | None) -> str:
     """At least three significant digits, without an exponent."""
     if value is None or not math.isfinite(value):
         return ""
-    size = abs(value)
+    size = abs(float(f"{value:.3g}"))
     decimals = 0 if size >= 100 or size == 0 else min(6, 2 - math.floor(math.log10(size)))
     return f"{value:,.{decimals}f}"
 
@@ -66,6 +66,6 @@ def duration(seconds: float) -> str:
     if seconds >= 120:
         return f"{int(seconds // 60)} min {int(seconds % 60)} s"
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)):
-        if seconds >= size:
+        if seconds >= 0.9995 * size:  # what would round to 1,000 of the next unit
             return f"{figure(seconds / size)} {unit}"
     return "0 s"

@@ -1,6 +1,7 @@
 """A project that knows nothing of gpumatrix behaves as under pytest and pytest-xdist."""
 
 import re
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -100,7 +101,12 @@ def ran(shared_project):
 def test_outcomes_are_those_of_pytest(ran, shared_project):
     command = [sys.executable, "-m", "pytest", "-v", "--dist", "load", *ARGUMENTS]
     plain = subprocess.run(
-        command, cwd=shared_project.root, env=shared_project.env, capture_output=True, text=True
+        command,
+        cwd=shared_project.root,
+        env=shared_project.env,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's & ignores it
     )
     names = {"XFAIL": "xfailed", "XPASS": "xpassed"}
     lines = re.findall(r"(?m)^\[gw\d\] \[ *\d+%\] (\w+) (.*?) *$", plain.stdout)

@@ -101,7 +101,7 @@ def test_a_time_that_is_none_makes_no_pair(seconds):
 
 
 def test_durations_have_three_digits():
-    assert [duration(s) for s in (7.25e-6, 999.7e-6, 0.0123)] == ["7.25 us", "1 ms", "12.3 ms"]
+    assert [duration(s) for s in (7.25e-6, 999.7e-6, 0.0123)] == ["7.25 us", "1.00 ms", "12.3 ms"]
 
 
 def test_the_clock_needs_a_longer_streak_than_device_events():

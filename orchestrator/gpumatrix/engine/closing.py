@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from gpumatrix.engine.sinks import StoreSink
+from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.matrix import Matrix
 from gpumatrix.records import Incident, IncidentKind, Outcome, Run, Verdict
 from gpumatrix.text import count, first_line
@@ -50,6 +52,13 @@ def close_run(
     )
     history.update(store, run.id, matrix.gate)
     return sink.run
+
+
+def abandon_run(sink: StoreSink, error: GpumatrixError) -> None:
+    with contextlib.suppress(GpumatrixError):  # the store itself may be what failed
+        sink.record([], [Incident(IncidentKind.STOPPED, error.message, Verdict.INCOMPLETE)])
+        partial = sink.run.partial or isinstance(error, UsageError)
+        sink.update(verdict=Verdict.INCOMPLETE, finished=time.time(), partial=partial)
 
 
 def _nothing_executed(store: Store, run: Run, hardware: str) -> Incident:

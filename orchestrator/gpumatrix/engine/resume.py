@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import os
 import socket
+import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +39,8 @@ _OUTDATED = (
 def remember(request: Request, checkout: Checkout) -> dict[str, Any]:
     """What a run stores so that it can be resumed."""
     values = {name: _plain(getattr(request, name)) for name in (*_FIXED, *_KEPT)}
-    driver = [socket.gethostname(), os.getpid(), psutil.Process().create_time()]
     tree = {"changes": checkout.changes, "untracked_code": checkout.untracked_code}
-    return {**values, **tree, "driver": driver}
+    return {**values, **tree, "driver": _driver()}
 
 
 def find_run(request: Request) -> tuple[int, Request]:
@@ -68,6 +69,24 @@ def find_run(request: Request) -> tuple[int, Request]:
     return run.id, dataclasses.replace(request, **kept)
 
 
+def take_over(store: Store, run_id: int, hardware: Sequence[str], simulated: bool) -> Run:
+    """Mark a stored run as running again, under this driver."""
+    run = store.run(run_id)
+    if run.simulated != simulated:
+        raise UsageError(f"--resume: run {run.id} cannot mix simulated and real hardware")
+    run = dataclasses.replace(
+        run,
+        heartbeat=time.time(),
+        finished=None,
+        verdict=None,
+        interrupted=False,
+        hardware=tuple(dict.fromkeys([*run.hardware, *hardware])),
+        request={**run.request, "driver": _driver()},
+    )
+    store.update_run(run)
+    return run
+
+
 def is_settled(result: Result) -> bool:
     """False for what a stopped run left undone, or had no time to retry."""
     return result.outcome is not Outcome.NOT_RUN and UNCONFIRMED not in result.message
@@ -87,6 +106,10 @@ def _plain(value: object) -> object:
     if isinstance(value, Path):
         return str(value)
     return list(value) if isinstance(value, tuple) else value
+
+
+def _driver() -> list[object]:
+    return [socket.gethostname(), os.getpid(), psutil.Process().create_time()]
 
 
 def _is_alive(host: str, pid: int, created: float) -> bool:

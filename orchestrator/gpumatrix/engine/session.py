@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from gpumatrix import git
 from gpumatrix import messages as m
 from gpumatrix.engine import resume
-from gpumatrix.engine.closing import close_run
+from gpumatrix.engine.beginning import new_run
+from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.lanes import Lanes, choose_lanes
 from gpumatrix.engine.launches import Launches
@@ -26,10 +26,10 @@ from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
 from gpumatrix.engine.site import Site
 from gpumatrix.engine.source import import_roots, within
-from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, load_matrix
 from gpumatrix.pool.opening import Pool
-from gpumatrix.records import Device, Incident, IncidentKind, Run, RunKind, Verdict
+from gpumatrix.records import Device, Incident, IncidentKind, Run
 from gpumatrix.report.progress import Progress
 from gpumatrix.schedule.state import LaneKey
 
@@ -121,7 +121,7 @@ class Session:
             try:
                 ledger, spent = self._carry_out(job, lanes, source, sink, done, self._progress)
             except GpumatrixError as error:
-                self._abandon(sink, error)
+                abandon_run(sink, error)
                 raise
             whole = not (self.request.pytest_args or job.only is not None)
             optional = {DEFAULT_SUITE} if self._plan.leftover else set()
@@ -198,63 +198,12 @@ class Session:
         return bool(self._plan.simulate) or any(device.simulated for device in used)
 
     def _begin(self, job: Job, lanes: Lanes) -> Run:
-        now = time.time()
         simulated = self._simulates(lanes)
-        checkout = git.Checkout(job.commit) if job.root else git.describe(self.request.root)
-        request = resume.remember(self.request, checkout)
         if job.resume is not None:
-            run = self.store.run(job.resume)
-            if run.simulated != simulated:
-                raise UsageError(f"--resume: run {run.id} cannot mix simulated and real hardware")
-            run = dataclasses.replace(
-                run,
-                heartbeat=now,
-                finished=None,
-                verdict=None,
-                interrupted=False,
-                hardware=tuple(dict.fromkeys([*run.hardware, *lanes.hardware])),
-                request={**run.request, "driver": request["driver"]},
-            )
-            self.store.update_run(run)
-            return run
-        narrowed = job.only is not None or job.suites is not None or job.hardware is not None
-        run = Run(
-            kind=job.kind,
-            profile=self.request.profile,
-            partial=self._plan.partial or narrowed or job.kind is RunKind.PROBE,
-            simulated=simulated,
-            commit=checkout.commit,
-            branch=checkout.branch,
-            dirty=bool(checkout.changes),
-            base_commit=job.base_commit,
-            started=now - self._startup,
-            heartbeat=now,
-            hardware=tuple(lanes.hardware),
-            suites=tuple(lanes.suites),
-            request={
-                **request,
-                "reproduce": {name: self._reproduce(name) for name in lanes.suites},
-            },
-            rules=tuple(rule.as_json() for rule in (job.matrix or self.matrix).rules),
-        )
-        return self.store.begin_run(run)
-
-    def _reproduce(self, suite: str) -> list[str]:
-        request = self.request
-        given = {
-            "--matrix": request.matrix,
-            "--address": request.address,
-            "--simulate": request.simulate,
-            "--timeout": request.timeout and f"{request.timeout:g}",
-            "--suite": suite if suite in self.matrix.suites else None,
-        }
-        return [part for flag, value in given.items() if value for part in (flag, str(value))]
-
-    def _abandon(self, sink: StoreSink, error: GpumatrixError) -> None:
-        with contextlib.suppress(GpumatrixError):  # the store itself may be what failed
-            sink.record([], [Incident(IncidentKind.STOPPED, error.message, Verdict.INCOMPLETE)])
-            partial = sink.run.partial or isinstance(error, UsageError)
-            sink.update(verdict=Verdict.INCOMPLETE, finished=time.time(), partial=partial)
+            return resume.take_over(self.store, job.resume, lanes.hardware, simulated)
+        run = new_run(self.request, job, self._plan, self.matrix, lanes)
+        started = run.started - self._startup
+        return self.store.begin_run(dataclasses.replace(run, simulated=simulated, started=started))
 
     def _carry_out(
         self,

@@ -14,21 +14,19 @@ from typing import Any
 
 from gpumatrix import messages as m
 from gpumatrix.errors import PoolError
-from gpumatrix.runner.cards import Card, uncorrected_ecc_errors, with_mask
-from gpumatrix.runner.commands import Completed, run_command
+from gpumatrix.runner.cards import Card, with_mask
+from gpumatrix.runner.commands import Completed
 from gpumatrix.runner.custody import Custody, Reserver
 from gpumatrix.runner.host import Host
+from gpumatrix.runner.inspection import examine
 from gpumatrix.runner.inventory import take_inventory
 from gpumatrix.runner.leases import Rank
-from gpumatrix.runner.reaper import python_command
 from gpumatrix.runner.servers import ForkServer
 from gpumatrix.runner.supervisor import Supervisor
 from gpumatrix.runner.trees import digest_of
 from gpumatrix.runner.wire import Preload, Spawn
-from gpumatrix.text import count, first_line
 
 _TICK = 0.1
-_CANARY_TIMEOUT = 120.0
 _SPAWN_TRIES = 3
 # Results are gathered for this long, unless something that the driver must answer comes first.
 _LINGER = 0.2
@@ -244,24 +242,8 @@ class Agent:
         cards = self._cards([command.device])
         problem = None
         if cards or command.canary:
-            problem = await asyncio.to_thread(self._examine, command, cards)
+            problem = await asyncio.to_thread(examine, self.host, command, cards)
         self._emit(m.Inspected(command.device, problem))
-
-    def _examine(self, command: m.Inspect, cards: list[Card]) -> str | None:
-        if cards and (errors := uncorrected_ecc_errors(cards[0])):
-            return f"it has had {count(errors, 'uncorrected ECC error')}"
-        if command.canary and command.launch:
-            argv = ["sh", "-c", command.canary]
-            env = self.host.environment(command.launch, cards)
-            cwd = self.host.local(command.launch.source).root
-        elif cards and cards[0].vendor == "nvidia" and not cards[0].one_process:
-            argv = python_command("gpumatrix.runner.canary")
-            env, cwd = with_mask(self.host.environ, cards), "/"
-        else:
-            return None
-        done = run_command(argv, {**env, "GPUMATRIX_DEVICE": command.device}, cwd, _CANARY_TIMEOUT)
-        last_words = first_line(done.output.strip().rpartition("\n")[2])
-        return done.problem and f"its canary {done.problem}{last_words and ': '}{last_words}"
 
 
 def _alike(card: Card, cards: Sequence[Card]) -> bool:
