@@ -57,11 +57,12 @@ class Contest:
 
     def ours(self, name: str, address: str | None = None) -> None:
         self._stores += name == "first"
-        store = self._options.store or self._scratch / f"store-{self._stores}"
+        store = (self._options.store or self._scratch) / f"store-{self._stores}"
+        cache = self._scratch / f"cache-{self._stores}"
         command = [*GPUMATRIX, "run", *self._options.paths, "--store", store]
         command += ["--workers-per-device", self._options.workers]
         command += ["--address", address] if address else []
-        env = {**self._env, **(RAY_SETTINGS if address else {})}
+        env = {**self._env, "GPUMATRIX_CACHE": str(cache), **(RAY_SETTINGS if address else {})}
         done = timed([*command, "--", *self._pytest_args], self._options.project, env)
         outcomes = {result["test"]: result["outcome"] for result in last_report(store)["results"]}
         self._note(f"gpumatrix, {name}", done.seconds, outcomes)
@@ -98,9 +99,13 @@ def main() -> None:
         nargs="+",
         choices=_CONTESTANTS,
         default=_CONTESTANTS,
-        help="first: an empty store; known: durations stored; cluster: also, Ray is running",
+        help="first: an empty store and node cache; known: after that; cluster: and Ray is running",
     )
-    parser.add_argument("--store", type=Path, help="keep gpumatrix's runs here")
+    parser.add_argument(
+        "--store",
+        type=lambda text: Path(text).absolute(),
+        help="keep gpumatrix's stores in this folder",
+    )
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:end])
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpumatrix.errors import PoolError
 from gpumatrix.messages import Launch, Source
+from gpumatrix.runner.caches import cache_folder, kernel_caches
 from gpumatrix.runner.cards import Card, with_mask
 from gpumatrix.runner.commands import Completed, run_command
 from gpumatrix.runner.leases import is_locked, locked, try_lock
@@ -20,22 +20,12 @@ from gpumatrix.runner.trees import TreeCache, digest_of, state_of
 _SETUP_TIMEOUT = 2 * 3600.0
 
 
-def cache_folder(environ: Mapping[str, str]) -> Path:
-    """On a local disk, and kept over reboots: home folders are often shared between nodes."""
-    given = environ.get("GPUMATRIX_CACHE")
-    base = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
-    folder = Path(given or f"{base}/gpumatrix-{os.getuid()}").absolute()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not given and folder.lstat().st_uid != os.getuid():
-        raise PoolError(f"{folder} belongs to another user", "set GPUMATRIX_CACHE to a folder")
-    return folder
-
-
 class Host:
     def __init__(self, environ: Mapping[str, str]) -> None:
         # Ray's variables hold the cluster's token, and would make a test's own Ray join the pool.
         self.environ = {k: v for k, v in environ.items() if not k.startswith("RAY_")}
         self.cache = cache_folder(environ)
+        self._kernel_caches = kernel_caches(environ, self.cache)
         self.trees = TreeCache(self.cache)
         self._scratch = self._new_scratch()
 
@@ -59,8 +49,7 @@ class Host:
         source = self.local(launch.source)
         defaults = {
             "PYTHONHASHSEED": "0",  # sets must come out in one order in all processes
-            "TRITON_CACHE_DIR": str(self.cache / "triton"),
-            "TORCHINDUCTOR_CACHE_DIR": str(self.cache / "inductor"),
+            **self._kernel_caches,
             **({"OMP_NUM_THREADS": str(launch.threads)} if launch.threads else {}),
         }
         env = {**defaults, **with_mask(self.environ, cards), **launch.env}
