@@ -26,6 +26,7 @@ class Checkout(NamedTuple):
     branch: str | None = None
     changes: str = ""  # a hash of the uncommitted changes to tracked files, if there are any
     untracked_code: bool = False  # Python files that git neither tracks nor ignores
+    problem: str | None = None  # why git cannot read a repository that is there
 
 
 def git(
@@ -43,7 +44,7 @@ def git(
             env={**environ, "GIT_OPTIONAL_LOCKS": "0", **(variables or {})},
         )
     except OSError as error:
-        raise UsageError(f"this command needs git, and cannot run it: {error.strerror}") from None
+        raise UsageError(f"cannot run git: {error.strerror}") from None
     if done.returncode:
         raise GitError(f"git: {done.stderr.decode(errors='replace').strip()}")
     return os.fsdecode(done.stdout).removesuffix("\n")
@@ -55,9 +56,19 @@ def describe(root: Path) -> Checkout:
         diff = git(root, "diff-index", "--patch", "--no-ext-diff", "--full-index", "HEAD", "--")
         untracked = git(root, "ls-files", "--others", "--exclude-standard", "--", "*.py")
     except GpumatrixError:
-        return Checkout()
+        return Checkout(problem=_why_unreadable(root))
     if branch == "HEAD":  # CI systems check out a bare commit, and name its branch themselves
         names = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
         branch = next(filter(None, map(os.environ.get, names)), "")
     changes = hashlib.sha256(os.fsencode(diff)).hexdigest()[:16] if diff else ""
     return Checkout(commit, branch or None, changes, bool(untracked))
+
+
+def _why_unreadable(root: Path) -> str | None:
+    """Containers often lack git, or see the checkout as another user's, which git refuses."""
+    if any(os.path.exists(folder / ".git") for folder in (root, *root.parents)):
+        try:
+            git(root, "rev-parse", "--git-dir")
+        except GpumatrixError as error:
+            return error.message
+    return None

@@ -54,7 +54,7 @@ def test_init_writes_a_matrix_that_passes_and_never_overwrites(here, tmp_path):
 @pytest.mark.parametrize(
     ("rule", "code", "text"),
     [
-        ("expect: fail", 0, "1 rule, no problems (no tests were collected)"),
+        ("expect: fail", 0, "1 rule, no problems (without collecting tests)"),
         ("expect: fail, expires: 2001-01-01", 1, "m.yaml:3: rule 'r0': expired on 2001-01-01"),
         ("expect: fial", 2, "m.yaml:3: rule 'r0': unknown expectation 'fial'"),
     ],

@@ -190,3 +190,21 @@ for _ in range(2):
     printed = subprocess.check_output(command, cwd=project.root, env=project.env, text=True)
     assert printed == "1 pass passed\n2 pass passed\n"
     assert all(getattr(gpumatrix, name) for name in gpumatrix.__all__)
+
+
+def test_a_run_says_so_when_git_cannot_tell_its_commit(joined):
+    joined.write({"test_a.py": "def test_a(): pass"})
+    subprocess.run(["git", "init", "-q"], cwd=joined.root, check=True)
+    assert not joined.run("--hardware", "B200").incidents("note")  # it has none yet
+    joined.write({".git/config": "[broken"})
+    ran = joined.run("--hardware", "B200")
+    assert ran.code == 0
+    assert "without its commit: git: " in ran.incidents("note")[0]["message"]
+
+
+def test_a_run_says_so_when_pytest_is_asked_for_a_report_that_it_will_not_write(joined):
+    report = joined.notes / "pytest.xml"
+    joined.write({"test_a.py": "def test_a(): pass"})
+    ran = joined.run("--hardware", "B200", "--", f"--junitxml={report}")
+    assert (ran.code, report.exists()) == (0, False)
+    assert "--junitxml has no effect here: use gpumatrix's --junit" in ran.out

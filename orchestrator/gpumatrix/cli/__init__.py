@@ -8,11 +8,12 @@ import io
 import os
 import sys
 import threading
-from typing import NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
-from gpumatrix.errors import GpumatrixError
+from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.pool import LEAVING_THREAD
 
 # Each command is the function of that name in the module beside it.
@@ -33,6 +34,22 @@ _COMMANDS = {
 _TAKE_PYTEST_ARGUMENTS = ("run", "gate", "bisect")
 
 
+class _TestingCommand(TyperCommand):
+    """Whoever comes from pytest types its options here."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # from click, or from the copy of it that newer Typers have
+            unknown: Any = error
+            if type(error).__name__ != "NoSuchOption":
+                raise
+            hint = f"pytest's options follow `--`: {ctx.command_path} ... -- {unknown.option_name}"
+            if unknown.option_name in ("-n", "--numprocesses"):
+                hint = "leave it out, or give `run` and `gate` --workers-per-device"
+            raise UsageError(unknown.format_message(), hint) from None
+
+
 def build_app(only: str | None = None) -> typer.Typer:
     app = typer.Typer(
         help="Run a pytest suite across a mixed GPU pool and judge it by a hardware matrix.",
@@ -41,11 +58,32 @@ def build_app(only: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(lambda: None)
+    app.callback()(_before_any_command)
     for name, module in _COMMANDS.items():
         if only not in _COMMANDS or only == name:
-            app.command(name)(getattr(importlib.import_module(f"{__name__}.{module}"), name))
+            command = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            kind = _TestingCommand if name in _TAKE_PYTEST_ARGUMENTS else None
+            app.command(name, cls=kind, short_help=command.__doc__)(command)
     return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        try:
+            print("gpumatrix", metadata.version("gpumatrix"))
+        except metadata.PackageNotFoundError:
+            print("gpumatrix, not installed: running from", os.path.dirname(__path__[0]))
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Typer takes the options that stand before a command from this signature."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -81,6 +81,9 @@ def _headline(run: Run, summary: Summary, series: int) -> str:
     details = [run.profile, run.branch, (run.commit or "")[:10], "simulated" * run.simulated]
     named = f"Run {run.id}" + (f" ({', '.join(filter(None, details))})" if any(details) else "")
     if not summary.runs:
-        return printable(f"{named} is partial or unfinished. History is made of whole runs.")
+        return printable(
+            f"{named} is partial or unfinished. History is made of whole runs.\n"
+            "hint: to follow some tests over time, make them a suite, and run it by a profile"
+        )
     earlier = count(summary.runs - 1, "earlier run")
     return printable(f"{named} and {earlier}; {series:,} benchmark series.")

@@ -56,7 +56,7 @@ def check(
 
 def _basis(collected: Collected | None) -> str:
     if collected is None or not collected.devices:
-        return "no tests were collected"
+        return "without collecting tests"
     names = sorted(device.hardware for device in collected.devices)
     shown = (f"simulated {name}" if name in collected.simulated else name for name in names)
     return f"{count(len(collected.tests), 'test')} on {', '.join(shown)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 
 from gpumatrix import git
 from gpumatrix.engine import resume
@@ -10,12 +11,21 @@ from gpumatrix.engine.lanes import Lanes
 from gpumatrix.engine.plan import Plan
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.matrix import Matrix
-from gpumatrix.records import Run, RunKind
+from gpumatrix.records import Incident, IncidentKind, Run, RunKind
+
+# Options that ask for a file which no single process could write.
+_WITHOUT_EFFECT = {
+    "--junitxml": "use gpumatrix's --junit",
+    "--junit-xml": "use gpumatrix's --junit",
+    "--cov": "coverage is off",
+}
 
 
 def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, lanes: Lanes) -> Run:
+    """What the user should know about it is added to the incidents of ``lanes``."""
     now = time.time()
     checkout = git.Checkout(job.commit) if job.root else git.describe(request.root)
+    lanes.incidents += [Incident(IncidentKind.NOTE, note) for note in _notes(request, checkout)]
     narrowed = job.only is not None or job.suites is not None or job.hardware is not None
     reproduce = {name: _reproduce(request, matrix, name) for name in lanes.suites}
     return Run(
@@ -33,6 +43,14 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, lanes: Lanes
         request={**resume.remember(request, checkout), "reproduce": reproduce},
         rules=tuple(rule.as_json() for rule in (job.matrix or matrix).rules),
     )
+
+
+def _notes(request: Request, checkout: git.Checkout) -> Iterator[str]:
+    if checkout.problem:
+        yield f"this run is stored without its commit: {checkout.problem}"
+    for option in dict.fromkeys(word.partition("=")[0] for word in request.pytest_args):
+        if option in _WITHOUT_EFFECT:
+            yield f"pytest's {option} has no effect here: {_WITHOUT_EFFECT[option]}"
 
 
 def _reproduce(request: Request, matrix: Matrix, suite: str) -> list[str]:
