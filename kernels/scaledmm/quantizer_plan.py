@@ -117,8 +117,7 @@ def plan(
         "whole_scale": None,
         "partials": None,
         "across": max(across, 1),
-        "scale_rows": scale_rows,
-        "scale_blocks": blocks,
+        "scale_blocks": blocks if rows else 0,
     }
     launches, partials = [], 0
     if needs_first_pass(recipe):
@@ -136,7 +135,7 @@ def plan(
         recipe=recipe,
         width=width,
         swizzled=swizzle,
-        packed=is_fp4(recipe) and target.capability >= 80 and x.dtype.itemsize == 2,
+        packed=is_fp4(recipe) and target.capability >= 86 and x.dtype.itemsize == 2,
         # Only FP4 is short of instructions, so only it is worth a second compile without masks.
         ragged=not is_fp4(recipe) or (programs * shape.rows * shape.k != rows * k),
         partials=partials,

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from scaledmm.device.formats import decode, encode, encode_fp4, swizzled_offset
+from scaledmm.device.formats import decode, encode, encode_fp4
 
 
 @triton.jit
@@ -24,25 +24,54 @@ def _scale_for(largest, LIMIT: tl.constexpr):
 
 
 @triton.jit
-def _load(x, rows, depth, R, K, x_row, x_k, RAGGED: tl.constexpr = True):
+def _load(x, rows, depth, R, K, x_row, x_k):
+    return _load_as_is(x, rows, depth, R, K, x_row, x_k, True).to(tl.float32)
+
+
+@triton.jit
+def _load_as_is(x, rows, depth, R, K, x_row, x_k, RAGGED: tl.constexpr):
     places = rows.to(tl.int64)[:, None] * x_row + depth.to(tl.int64)[None, :] * x_k
     if RAGGED:
         inside = (rows < R)[:, None] & (depth < K)[None, :]
         values = tl.load(x + places, mask=inside, other=0.0)
     else:
         values = tl.load(x + places)
-    return values.to(tl.float32)
+    return values
 
 
 @triton.jit
 def _load_by_sixteens(x, rows, k, R, K, x_row, x_k, Q: tl.constexpr):
-    """A tile of which each thread holds 16 neighbours, not 8: half the work on scales."""
+    """A tile of which each thread holds 16 neighbours, not 8: half the work on scales.
+
+    Also a narrower tile that holds the largest magnitude of each 16, in the same order.
+    """
     half = tl.arange(0, Q.block_k // 2)
     depth = tl.max_contiguous(tl.multiple_of(k + (half >> 3 << 4) + (half & 7), 8), 8)
     SHAPE: tl.constexpr = (Q.block_rows, Q.block_k // 16, 8)
-    first = tl.reshape(_load(x, rows, depth, R, K, x_row, x_k, Q.ragged), SHAPE)
-    second = tl.reshape(_load(x, rows, depth + 8, R, K, x_row, x_k, Q.ragged), SHAPE)
-    return tl.reshape(tl.permute(tl.join(first, second), (0, 1, 3, 2)), (Q.block_rows, Q.block_k))
+    first = tl.reshape(_load_as_is(x, rows, depth, R, K, x_row, x_k, Q.ragged), SHAPE)
+    second = tl.reshape(_load_as_is(x, rows, depth + 8, R, K, x_row, x_k, Q.ragged), SHAPE)
+    values = tl.permute(tl.join(first, second), (0, 1, 3, 2))
+    values = tl.reshape(values, (Q.block_rows, Q.block_k)).to(tl.float32)
+    candidates = values
+    if Q.packed:
+        largest = _larger_half(_larger_half(_larger(first, second)))
+        candidates = tl.reshape(largest, (Q.block_rows, Q.block_k // 8)).to(tl.float32)
+    return values, candidates
+
+
+@triton.jit
+def _larger_half(x):
+    halves = tl.reshape(x, (x.shape[0], x.shape[1], 2, x.shape[2] // 2))
+    first, second = tl.split(tl.permute(halves, (0, 1, 3, 2)))
+    return _larger(first, second)
+
+
+@triton.jit
+def _larger(x, y):
+    """The larger magnitude, under either sign, of two pairs of 16-bit floats at once."""
+    KIND: tl.constexpr = "bf16x2" if x.dtype == tl.bfloat16 else "f16x2"
+    CODE: tl.constexpr = "max.NaN.xorsign.abs." + KIND + " $0, $1, $2;"
+    return tl.inline_asm_elementwise(CODE, "=r,r,r", [x, y], x.dtype, is_pure=True, pack=2)
 
 
 @triton.jit
@@ -76,13 +105,13 @@ def largest_magnitudes(x, partials, R, K, x_row, x_k, Q: tl.constexpr):
     tl.store(partials + tl.program_id(0), tl.max(largest))
 
 
-@triton.jit(do_not_specialize=["R", "across", "scale_rows", "scale_blocks"])
+@triton.jit(do_not_specialize=["R", "across", "scale_blocks"])
 def quantize_blocks(
     x, data, scale, whole_scale, partials,
-    R, K, x_row, x_k, across, scale_rows, scale_blocks,
+    R, K, x_row, x_k, across, scale_blocks,
     Q: tl.constexpr,
 ):  # fmt: skip
-    """Every recipe but rowwise. ``scale_rows`` and ``scale_blocks`` include any padding."""
+    """Every recipe but rowwise. ``scale_blocks`` includes any padding."""
     tile = tl.program_id(0)
     whole = 1.0
     if partials is not None:
@@ -91,12 +120,16 @@ def quantize_blocks(
         LIMIT: tl.constexpr = Q.largest * (1.0 if Q.recipe == "tensorwise" else 448.0)
         whole = _scale_for(tl.max(tl.load(partials + tl.arange(0, Q.partials))), LIMIT)
         tl.store(whole_scale, whole, mask=tile == 0)
-    rows = tile // across * Q.block_rows + tl.arange(0, Q.block_rows)
-    k = tile % across * Q.block_k
+    down, k = tile // across, tile % across * Q.block_k
+    rows = down * Q.block_rows + tl.arange(0, Q.block_rows)
+    if Q.swizzled:
+        # The rows whose scales lie side by side: r, r + 32, r + 64, r + 96, r + 1...
+        rows = (rows & -128) + (rows & 3) * 32 + (rows >> 2 & 31)
     if Q.format == "e2m1":
-        values = _load_by_sixteens(x, rows, k, R, K, x_row, x_k, Q)
+        values, candidates = _load_by_sixteens(x, rows, k, R, K, x_row, x_k, Q)
     else:
         values = _load(x, rows, k + tl.arange(0, Q.block_k), R, K, x_row, x_k)
+        candidates = values
     if Q.recipe == "tensorwise":
         inverse = 1.0 / whole
     elif Q.recipe == "128x128":
@@ -106,18 +139,32 @@ def quantize_blocks(
     else:
         BLOCKS: tl.constexpr = Q.block_k // Q.width
         values = tl.reshape(values, (Q.block_rows, BLOCKS, Q.width))
-        stored, inverse = _block_scales(tl.max(_magnitudes(values), 2), whole, Q)
+        candidates = tl.reshape(candidates, (Q.block_rows, BLOCKS, candidates.shape[1] // BLOCKS))
+        stored, inverse = _block_scales(tl.max(_magnitudes(candidates), 2), whole, Q)
         inverse = inverse[:, :, None]
         row, block = rows[:, None], (k // Q.width + tl.arange(0, BLOCKS))[None, :]
-        if Q.recipe == "1x128":
-            places = block.to(tl.int64) * scale_rows + row
-        elif Q.swizzled:
-            places = swizzled_offset(row, block, scale_blocks)
-            stored = tl.where((row < R) & (block * Q.width < K), stored, 0).to(tl.uint8)
+        inside = (row < R) & (block * Q.width < K)
+        if Q.swizzled:
+            if Q.ragged:
+                stored = tl.where(inside, stored, 0).to(tl.uint8)
+            _store_swizzled(scale, stored, down * Q.block_rows, k // Q.width, scale_blocks)
+        elif Q.recipe == "1x128":
+            tl.store(scale + block.to(tl.int64) * R + row, stored, mask=inside)
         else:
-            places = row.to(tl.int64) * scale_blocks + block
-        tl.store(scale + places, stored, mask=(row < scale_rows) & (block < scale_blocks))
+            tl.store(scale + row.to(tl.int64) * scale_blocks + block, stored, mask=inside)
     _store(data, values, inverse, rows, k, R, K, Q)
+
+
+@triton.jit
+def _store_swizzled(scale, codes, first_row, first_block, padded_blocks):
+    """Rows come in the swizzle's order, so each atom gets one run of bytes: whole sectors."""
+    ROWS: tl.constexpr = codes.shape[0]
+    ATOMS: tl.constexpr = codes.shape[1] // 4
+    runs = tl.reshape(tl.permute(tl.reshape(codes, (ROWS, ATOMS, 4)), (1, 0, 2)), (ATOMS, ROWS * 4))
+    atoms = (first_block // 4 + tl.arange(0, ATOMS))[:, None]
+    starts = ((first_row >> 7).to(tl.int64) * (padded_blocks >> 2) + atoms) * 512
+    places = starts + first_row % 128 * 4 + tl.arange(0, ROWS * 4)[None, :]
+    tl.store(scale + places, runs, mask=atoms * 4 < padded_blocks)
 
 
 @triton.jit
