@@ -67,6 +67,7 @@ def test_an_agent_that_dies_or_freezes_is_replaced(project, own, fate):
     (project.notes / "go").touch()
     ran = running.wait()
     assert (ran.code, Counter(ran.outcomes().values())) == (0, ALL_PASSED)
+    assert ran.out.startswith("Run 1") and "(raylet)" not in ran.out + ran.err
 
 
 def test_a_run_that_loses_rays_head_too_ends_with_its_reports(project, own):

@@ -161,6 +161,8 @@ def _is_used(node: dict[str, Any]) -> bool:
 def _connect(address: str) -> None:
     if ray.is_initialized():
         raise PoolError("this process is already connected to Ray", "call ray.shutdown() first")
+    # Whatever log_to_driver says, Ray prints each lost process to stdout, even after the verdict.
+    ray._private.worker._worker_logs_enabled = False
     host, _, port = address.rpartition("://")[2].rpartition(":")
     try:
         if host and port.isdecimal():  # Ray itself would try for minutes
