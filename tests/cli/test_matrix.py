@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from gpumatrix.cli import main
 from gpumatrix.matrix import load_matrix
 from gpumatrix.matrix.load import parse_matrix
 from tests.matrix.samples import rules_text
+from tests.report.helpers import cli
 
 ROOT = Path(__file__).parents[2]
 TESTS = """
@@ -23,17 +23,11 @@ def test_mm(K, fast, hardware):
 
 
 @pytest.fixture
-def here(tmp_path, monkeypatch, capsys):
+def here(tmp_path, monkeypatch):
     """Runs a command that needs no pool, in this process."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("gpumatrix.runner.cards.discover", list)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(list(arguments))
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
+    return cli
 
 
 def test_init_writes_a_matrix_that_passes_and_never_overwrites(here, tmp_path):

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from gpumatrix import history
-from gpumatrix.cli import main
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Gate
 from gpumatrix.records import Attempt, Measurement, Outcome, Result, Run, RunKind, Verdict
 from tests.matrix.samples import facts
+from tests.report.helpers import cli
 
 BENCHMARK = "b.py::test_mm[4096]"
 
@@ -162,24 +162,23 @@ def test_text_from_tests_stays_text(store):
     assert history.render.markdown(summary).startswith("### Newly failing (simulated)\n\n````")
 
 
-def command(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(["history", *map(str, arguments)])
-    return ended.value.code
+def test_the_command(store, tmp_path):
+    def command(*arguments):
+        return cli("history", "--store", store.location, *arguments)
 
-
-def test_the_command(store, tmp_path, capsys):
-    where = "--store", store.location
-    assert command(*where) == 2
-    assert "no finished run" in capsys.readouterr().err
+    code, output = command()
+    assert code == 2
+    assert "no finished run" in output
     for seconds in [1.0] * 4 + [2.0] * 3:
         night(store, timed(seconds), result("a.py::t", "failed", message="OSError: no"))
-    assert command(*where, "--json", tmp_path / "h.json") == 0
-    output = capsys.readouterr().out
+    code, output = command("--json", tmp_path / "h.json")
+    assert code == 0
     assert output.startswith("Run 7 and 6 earlier runs; 1 benchmark series.")
     assert "    error: 'OSError: no'\n" in output
     assert json.loads((tmp_path / "h.json").read_text())["regressions"][0]["ratio"] == 2
-    assert command(*where, "--accept", BENCHMARK, "--accept", "typo") == 2
+    assert command("--accept", BENCHMARK, "--accept", "typo")[0] == 2
+    assert command("--accept", BENCHMARK, "--json", tmp_path)[0] == 2
     assert history.series(store)[0].regression == "step"
-    assert command(*where, "--accept", BENCHMARK) == 0
-    assert "Open speed regressions" not in capsys.readouterr().out
+    code, output = command("--accept", BENCHMARK)
+    assert code == 0
+    assert "Open speed regressions" not in output
