@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpumatrix.verdict.changepoints import segment
+from gpumatrix.analysis.changepoints import segment
 
 Detector = Callable[[Sequence[float]], list[int]]
 TOLERANCE = 5  # points between a label and a report that count as the same change

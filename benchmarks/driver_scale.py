@@ -22,11 +22,12 @@ from typing import Any
 from unittest import mock
 
 from gpumatrix import Outcome, Request
-from gpumatrix import messages as m
+from gpumatrix.cli.publish import Outputs, publish
+from gpumatrix.devices.inventory import Inventory
 from gpumatrix.engine import Session
-from gpumatrix.pool.news import NodeUp
-from gpumatrix.report.publish import Outputs, publish
-from gpumatrix.runner.inventory import Inventory, Unit
+from gpumatrix.model import Device
+from gpumatrix.model import messages as m
+from gpumatrix.pool.events import NodeUp
 
 KINDS = ("L4", "H100", "B200", "MI300")
 
@@ -43,8 +44,8 @@ class SimulatedPool:
             tell(pickle.loads(pickle.dumps(events)))
 
         for kind in KINDS:
-            units = tuple(Unit(f"{kind}:{n}", n, declared=kind) for n in range(8))
-            tell(NodeUp(kind, Inventory(kind, 64, 1 << 40, units), send))
+            devices = tuple(Device(f"{kind}:{n}", kind, kind, n, simulated=True) for n in range(8))
+            tell(NodeUp(kind, Inventory(kind, 64, 1 << 40, devices), send))
         return mock.NonCallableMock(pending=set, digest_of=lambda *_: None, demand=lambda _: None)
 
     def close(self) -> None:
@@ -69,7 +70,7 @@ class SimulatedPool:
                     outcome = Outcome.PASSED if number % 200 else Outcome.FAILED
                     message = "" if number % 200 else "AssertionError: not close"
                     yield m.Finished(worker, test, outcome, self._seconds, 0, message, message * 40)
-                yield m.Hungry(worker) if tests else m.Exited(worker)
+                yield m.BatchWanted(worker) if tests else m.Exited(worker)
 
     def _planned(self, n: int) -> m.Planned:
         test = f"tests/test_ops_{n // 500}.py::test_matmul[float16-{n}]"

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.schedule.world import World, fake
+from tests.scheduler.world import World, fake
 
 KINDS = ("L4", "H100", "B200", "MI300")
 GPUS_PER_NODE = 8

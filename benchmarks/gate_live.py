@@ -18,13 +18,13 @@ import threading
 import time
 from pathlib import Path
 
+from gpumatrix.analysis.timing_rounds import Benchmark, describe
+from gpumatrix.devices.discovery import discover
 from gpumatrix.engine import Request, Session
-from gpumatrix.gate.check import Check
-from gpumatrix.gate.repository import Repository
-from gpumatrix.gate.sampling import sample_of
-from gpumatrix.gate.tree import exported
-from gpumatrix.runner.cards import discover
-from gpumatrix.verdict.timing_rounds import Benchmark, describe
+from gpumatrix.workflows.gate.gate_run import GateRun
+from gpumatrix.workflows.gate.repository import Repository
+from gpumatrix.workflows.gate.sampling import sample_of
+from gpumatrix.workflows.gate.tree import exported
 
 PROJECT = Path(__file__).with_name("gate_project")
 DEGREE = "POLYNOMIAL_DEGREE = {}"
@@ -104,7 +104,7 @@ def run_gates(session, root, record, deadline):
             began = time.monotonic()
             share = (deadline - began) / (len(PLAN) - number) - overhead
             budget = max(share, LEAST_BUDGET[percent])
-            check = Check(session, tree, budget=budget)
+            check = GateRun(session, tree, budget=budget)
             run = check.run()
             seconds = time.monotonic() - began
             overhead = max(3.0, seconds - budget) if number else 5.0

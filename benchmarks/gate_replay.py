@@ -12,8 +12,8 @@ import random
 import statistics
 from pathlib import Path
 
+from gpumatrix.analysis.timing import Pair, SequentialTest, Speed, estimate
 from gpumatrix.matrix import Gate
-from gpumatrix.verdict.timing import Pair, Speed, Trial, estimate
 
 RECORDED = Path(__file__).with_name("gate_timings.json")
 GATE = Gate()
@@ -31,7 +31,7 @@ def load(path):
 
 def replay(pairs, benchmarks, chance, percent=0.0, threshold=GATE.threshold, swap=True):
     """One benchmark of a gate. Without ``swap``, a bias between the two checkouts stays in."""
-    trial = Trial(threshold, GATE.alpha / benchmarks)
+    trial = SequentialTest(threshold, GATE.alpha / benchmarks)
     while trial.open:
         pair = chance.choice(pairs)
         base, head = pair.base, pair.head

@@ -8,10 +8,10 @@ import time
 
 import numpy as np
 
-from gpumatrix import history
-from gpumatrix.records import Attempt, Measurement, Outcome, Result, Run, Verdict
+from gpumatrix.analysis.history import Point, SeriesKey, analyse
+from gpumatrix.model import Attempt, Measurement, Outcome, Result, Run, Verdict
 from gpumatrix.store import Store
-from gpumatrix.verdict.history import Point, SeriesKey, analyse
+from gpumatrix.workflows import history
 
 QUIET_NIGHTS, REPLAYS = 30, 200
 NIGHTLIES, SERIES = 200, 500

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import yaml
 
+from gpumatrix.analysis.rules import Judge
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.lint import lint
 from gpumatrix.matrix.load import parse_matrix
-from gpumatrix.records import Outcome
-from gpumatrix.verdict.rules import Judge
+from gpumatrix.model import Outcome
 
 RULES, FILES, TESTS = 1000, 200, 100_000
 RULE = """\

@@ -19,9 +19,8 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlencode
 
-from gpumatrix import history
 from gpumatrix.matrix.hardware import CATALOGUE
-from gpumatrix.records import (
+from gpumatrix.model import (
     BAD_OUTCOMES,
     Attempt,
     Comparison,
@@ -36,6 +35,7 @@ from gpumatrix.records import (
     Verdict,
 )
 from gpumatrix.store import Store
+from gpumatrix.workflows import history
 
 HARDWARE = ("L4", "H100", "B200", "MI300")
 SHAPES = [

@@ -2,8 +2,8 @@
 
 import psutil
 
+from gpumatrix.devices.inventory import SIMULATE_VARIABLE
 from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, PrivateRay
-from gpumatrix.runner.inventory import SIMULATE_VARIABLE
 
 
 class Cluster:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpumatrix.engine import Request, run
     from gpumatrix.errors import GpumatrixError
     from gpumatrix.matrix import load_matrix
-    from gpumatrix.records import Outcome, Result, Run, Verdict
+    from gpumatrix.model import Outcome, Result, Run, Verdict
     from gpumatrix.store import Store
 
 __all__ = [
@@ -38,4 +38,4 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'records')}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'model')}"), name)

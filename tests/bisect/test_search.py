@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpumatrix.bisect.search import Mark, Search
+from gpumatrix.workflows.bisect.search import Mark, Search
 
 
 def line(length):

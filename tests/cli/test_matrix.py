@@ -26,7 +26,7 @@ def test_mm(K, fast, hardware):
 def here(tmp_path, monkeypatch):
     """Runs a command that needs no pool, in this process."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gpumatrix.runner.cards.discover", list)
+    monkeypatch.setattr("gpumatrix.devices.discovery.discover", list)
     return cli
 
 

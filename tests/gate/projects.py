@@ -22,7 +22,7 @@ CLOCK = """
 """
 USE_THE_CLOCK = """
     import types, clock
-    from gpumatrix.runner import benchmark
+    from gpumatrix.plugin import benchmark
 
     benchmark.time = types.SimpleNamespace(perf_counter=clock.read)
 """

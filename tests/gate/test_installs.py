@@ -3,8 +3,8 @@ import json
 import pytest
 
 from gpumatrix.errors import UsageError
-from gpumatrix.gate.installs import copied_installs, refuse_installing_setup
 from gpumatrix.matrix import Suite
+from gpumatrix.workflows.gate.installs import copied_installs, refuse_installing_setup
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.gate.repository import Repository
+from gpumatrix.workflows.gate.repository import Repository
 from tests.gate.repositories import Repo
 
 

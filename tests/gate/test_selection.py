@@ -1,7 +1,7 @@
 import pytest
 
-from gpumatrix.gate.selection import Ranking, unaffected
 from gpumatrix.matrix import Suite
+from gpumatrix.workflows.gate.selection import Ranking, unaffected
 
 SUITES = [Suite("mm", ("tests/mm",)), Suite("io", ("tests/io/",)), Suite("always", ("tests/x",))]
 AFFECTED = {"mm": ("src/mm/**/*.py", "third/cutlass/*.h"), "io": ("src/io",)}

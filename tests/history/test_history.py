@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from gpumatrix import history
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Gate
-from gpumatrix.records import Attempt, Measurement, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.model import Attempt, Measurement, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.report import history as history_report
+from gpumatrix.workflows import history
 from tests.matrix.samples import facts
 from tests.report.helpers import cli
 
@@ -37,7 +38,7 @@ def test_a_regression_stays_open_until_it_is_accepted(any_store):
     assert (
         f"Open speed regressions\n  {BENCHMARK} on H100: +10.0% (100 us to 110 us) at run 7, "
         "commits c5..c6, torch 2.9 to 2.10\n"
-    ) in history.render.text(history.summarize(store, last))
+    ) in history_report.text(history.summarize(store, last))
     with pytest.raises(UsageError, match="no open regression on l4"):
         history.accept(store, ["b.py::*"], hardware=["l4"])
     assert [one.hardware for one in history.accept(store, ["b.py::*"], reason="safer")] == ["H100"]
@@ -145,7 +146,7 @@ def test_stale_rules_down_to_the_parameters(store):
     ]
     gone = result("a.py::u", "xpassed", rule="old")
     run = night(store, *results, gone, result("a.py::marked", "xpassed"), partial=True)
-    assert history.render.text(history.summarize(store, run)).splitlines() == [
+    assert history_report.text(history.summarize(store, run)).splitlines() == [
         "Stale rules",
         "  old: 1 of 1 result passed; this run's hardware no longer needs it",
         "    on H100: a.py::u",
@@ -158,8 +159,8 @@ def test_text_from_tests_stays_text(store):
     night(store, result("a.py::t"), simulated=True)
     nasty = result("a.py::t[```\n# <b>\x1b[31m]", "failed", message="```")
     summary = history.summarize(store, night(store, nasty, simulated=True))
-    assert "\x1b" not in history.render.text(summary)
-    assert history.render.markdown(summary).startswith("### Newly failing (simulated)\n\n````")
+    assert "\x1b" not in history_report.text(summary)
+    assert history_report.markdown(summary).startswith("### Newly failing (simulated)\n\n````")
 
 
 def test_the_command(store, tmp_path):

@@ -2,8 +2,8 @@ import pytest
 
 from gpumatrix.matrix import Matrix
 from gpumatrix.matrix.load import parse_matrix
-from gpumatrix.records import Measurement
-from gpumatrix.runner.cards import Card
+from gpumatrix.model import Measurement
+from tests.cards import card as gpu
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from gpumatrix.runner.cards import Card
     ],
 )
 def test_cards_are_identified_by_whole_words(device_name, arch, name, family):
-    card = Card(device_name.split()[0].lower(), device_name, 0, arch=arch, driver="570.86")
+    card = gpu(device_name.split()[0].lower(), device_name, 0, arch=arch, driver="570.86")
     found = Matrix().identify(card).facts(card)
     assert (found.hardware, found.family, found.driver) == (name, family, "570.86")
     assert (found.capability is None) == (card.vendor == "amd")
@@ -30,7 +30,7 @@ def test_cards_are_identified_by_whole_words(device_name, arch, name, family):
 def test_the_files_closer_name_wins():
     matrix = parse_matrix("version: 1\nhardware: {H100-PCIe: {}, A100: }")
     names = ["NVIDIA H100 PCIe", "NVIDIA H100 NVL", "NVIDIA A100-SXM4-80GB"]
-    found = [matrix.identify(Card("nvidia", name, 0)).name for name in names]
+    found = [matrix.identify(gpu("nvidia", name, 0)).name for name in names]
     assert found == ["H100-PCIe", "H100", "A100"]
     assert matrix.identify(None).name == "cpu"
 

@@ -239,7 +239,7 @@ def test_finding_the_file(tmp_path, monkeypatch):
 
 def test_without_a_file_nothing_heavy_is_imported(tmp_path):
     code = (
-        "import sys, gpumatrix.verdict.rules, gpumatrix.matrix as m; m.load_matrix(None);"
+        "import sys, gpumatrix.analysis.rules, gpumatrix.matrix as m; m.load_matrix(None);"
         "print(sorted({'yaml', 'pydantic', 'numpy'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"[]\n"

@@ -15,9 +15,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpumatrix.cli import main
-from gpumatrix.report.web.access import Access
-from gpumatrix.report.web.server import Server
-from gpumatrix.report.web.site import Site
+from gpumatrix.metrics.exporter import Exporter
+from gpumatrix.web.access import Access
+from gpumatrix.web.app import WebApp
+from gpumatrix.web.server import Server
 from tests.store.servers import eventually, free_port, program, running
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -69,7 +70,10 @@ def query(prometheus, expr, **more):
 @contextmanager
 def served(location, token=None):
     """The pages, from a thread; gives their address."""
-    with closing(Site(location)) as site, Server(site, Access(token), "127.0.0.1", 0) as server:
+    with (
+        closing(WebApp(location, Exporter())) as site,
+        Server(site, Access(token), "127.0.0.1", 0) as server,
+    ):
         thread = threading.Thread(target=server.serve_forever, args=[0.02])
         thread.start()
         try:

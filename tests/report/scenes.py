@@ -4,9 +4,8 @@ import math
 import random
 from dataclasses import replace
 
-from gpumatrix import history
 from gpumatrix.matrix.hardware import CATALOGUE
-from gpumatrix.records import (
+from gpumatrix.model import (
     Comparison,
     Device,
     Finding,
@@ -18,6 +17,7 @@ from gpumatrix.records import (
     Verdict,
 )
 from gpumatrix.text import printable
+from gpumatrix.workflows import history
 from tests.store.samples import NASTY, T0, add_run, result
 
 RULES = (

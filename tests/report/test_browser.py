@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpumatrix.report.publish import Outputs, publish
-from gpumatrix.report.web.rendering import url
+from gpumatrix.cli.publish import Outputs, publish
 from gpumatrix.store import Store
+from gpumatrix.web.rendering import url
 from tests.report import scenes
 from tests.report.browser import chromium, prefer
 from tests.report.helpers import served

@@ -5,10 +5,11 @@ from collections import Counter
 import pytest
 from sqlalchemy import Pool, event
 
-from gpumatrix import history
-from gpumatrix.records import Measurement, Outcome
-from gpumatrix.report.web.site import Site
+from gpumatrix.metrics.exporter import Exporter
+from gpumatrix.model import Measurement, Outcome
 from gpumatrix.store import Store
+from gpumatrix.web.app import WebApp
+from gpumatrix.workflows import history
 from tests.store.samples import add_run, result
 
 TARGETS = (
@@ -48,7 +49,7 @@ def test_scrapes_and_pages_read_no_more_as_runs_pile_up(store, work):
         for _ in range(nights):
             run = add_run(store, night, profile="nightly")
         history.update(store, run.id)
-        site = Site(store.location)
+        site = WebApp(store.location, Exporter())
         cost = {target: work(lambda t=target: site.get(t)) for target in TARGETS}
         site.close()
         return cost

@@ -7,11 +7,11 @@ import time
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from gpumatrix.cli.publish import Outputs, publish
 from gpumatrix.errors import UsageError
-from gpumatrix.records import Measurement, RunKind
-from gpumatrix.report.metrics import catalogue
-from gpumatrix.report.metrics.exporter import Exporter
-from gpumatrix.report.publish import Outputs, publish
+from gpumatrix.metrics import catalogue
+from gpumatrix.metrics.exporter import Exporter
+from gpumatrix.model import Measurement, RunKind
 from gpumatrix.store import Store
 from gpumatrix.text import printable
 from tests.report import scenes

@@ -8,10 +8,11 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import pytest
 
 from gpumatrix.errors import UsageError
-from gpumatrix.records import Run
-from gpumatrix.report.web import site
-from gpumatrix.report.web.access import TOKEN_VARIABLE, Access
+from gpumatrix.metrics.exporter import Exporter
+from gpumatrix.model import Run
 from gpumatrix.store import Store, pruning
+from gpumatrix.web import app
+from gpumatrix.web.access import TOKEN_VARIABLE, Access
 from tests.report import scenes
 from tests.report.helpers import Figures, cli, fetch, serve_command, served
 from tests.store.samples import NASTY, add_run, result
@@ -34,7 +35,7 @@ class Document(HTMLParser):
 
 @pytest.fixture
 def page(store):
-    pages = site.Site(store.location)
+    pages = app.WebApp(store.location, Exporter())
 
     def get(path="/", **query):
         response = pages.get(f"{path}?{urlencode(query)}")
@@ -50,7 +51,7 @@ def test_every_link_leads_to_a_page_and_no_text_becomes_markup(any_store, locati
     scenes.nightlies(any_store), scenes.eventful(any_store), scenes.gate(any_store)
     scenes.hostile(any_store), scenes.hostile(any_store, "x'\"><img src=x>&", simulated=True)
     any_store.begin_run(Run())
-    pages, waiting, shapes = site.Site(location), ["./"], set()
+    pages, waiting, shapes = app.WebApp(location, Exporter()), ["./"], set()
     while waiting:
         link = urlsplit(waiting.pop())
         asked = dict(parse_qsl(link.query, errors="surrogatepass"))
@@ -69,7 +70,7 @@ def test_every_link_leads_to_a_page_and_no_text_becomes_markup(any_store, locati
             assert "\0" not in document.text
             waiting += document.links
     pages.close()
-    assert {shape[0][1:] for shape in shapes} >= set(site.PAGES)
+    assert {shape[0][1:] for shape in shapes} >= set(app.PAGES)
 
 
 def test_the_first_page_prefers_a_whole_real_run_and_names_a_later_one(store, page):
@@ -175,7 +176,7 @@ def test_the_pool_shows_how_busy_each_device_was(any_store, location, tests):
     "target",
     ["/nope", "/?run=9", "/?run=x", "/?run=" + "9" * 40, "/?page=-1", "/?profile=x", "/?q=%ff",
      "/test", "/test?suite=unit&test=%00", "/gate?run=1", "/benchmark?suite=unit&test=t",
-     "/static/../site.py", "/runs?before=%C2%B2"],
+     "/static/../app.py", "/runs?before=%C2%B2"],
 )  # fmt: skip
 def test_a_wrong_address_is_not_found(store, target):
     add_run(store, [result("t")])

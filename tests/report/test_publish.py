@@ -11,10 +11,11 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from gpumatrix.cli.publish import Outputs, publish
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.records import Run, Verdict
-from gpumatrix.report import markdown, wording
-from gpumatrix.report.publish import Outputs, publish
+from gpumatrix.model import Run, Verdict
+from gpumatrix.report import markdown
+from gpumatrix.summary import wording
 from tests.report.helpers import cli
 from tests.report.scenes import MISALIGNED, eventful, hostile
 from tests.store.samples import NASTY, add_run, result

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from gpumatrix.records import Measurement
+from gpumatrix.model import Measurement
 from suites.benchmarks import table
 from suites.benchmarks.cases import group_sizes
 from suites.benchmarks.shapes import GROUPED, read_tritonbench

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpumatrix.records import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, Run, Verdict
+from gpumatrix.model import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, Run, Verdict
 
 NASTY = "nul\0 esc\x1b[31m lone\ud800 ]]> <img src=x onerror=alert(1)> [bold]x[/nope] `|*_ ```"
 T0 = 1_700_000_000.0

@@ -12,7 +12,7 @@ import pytest
 from sqlalchemy import update
 
 from gpumatrix.errors import GpumatrixError, StoreError, UsageError
-from gpumatrix.records import Outcome, Run
+from gpumatrix.model import Outcome, Run
 from gpumatrix.store import Store, tables
 from tests.store.fixtures import PASSWORD
 from tests.store.samples import add_run, result
@@ -21,7 +21,7 @@ from tests.store.servers import free_port
 PRELUDE = """
 import random, sys
 from gpumatrix.errors import StoreError
-from gpumatrix.records import Run
+from gpumatrix.model import Run
 from gpumatrix.store import Store
 from tests.store.samples import result
 """

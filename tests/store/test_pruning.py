@@ -3,7 +3,7 @@ import time
 import pytest
 
 from gpumatrix.errors import StoreError
-from gpumatrix.records import Measurement, Outcome
+from gpumatrix.model import Measurement, Outcome
 from gpumatrix.store import run_queries
 from tests.report.helpers import cli
 from tests.store.samples import add_run, result

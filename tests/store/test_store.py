@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from gpumatrix.errors import UsageError
-from gpumatrix.records import (
+from gpumatrix.model import (
     Attempt,
     Comparison,
     Device,

@@ -42,11 +42,11 @@ def bisect(
     json: options.JsonFile = None,
 ) -> None:
     """Find the commit that broke or slowed a test. The checkout stays as it is."""
-    from gpumatrix.bisect.hunt import Hunt, Step
     from gpumatrix.engine import Request, Session
-    from gpumatrix.gate.repository import Repository
     from gpumatrix.report import files
-    from gpumatrix.report.wording import one_line
+    from gpumatrix.summary.wording import one_line
+    from gpumatrix.workflows.bisect.bisection import Bisection, Step
+    from gpumatrix.workflows.gate.repository import Repository
 
     def show(step: Step) -> None:
         line = f"{step.commit[:10]} {step.mark:4} {one_line(step.subject, 60)}"
@@ -77,7 +77,7 @@ def bisect(
     if len(session.suites) > 1:
         raise UsageError(f"{test} is in the suites {', '.join(session.suites)}", "give --suite")
     with session:
-        answer = Hunt(session, repository, test, budget, show).run(*ends)
+        answer = Bisection(session, repository, test, budget, show).run(*ends)
     found = answer.suspects[0] if len(answer.suspects) == 1 else None
     if json:
         document = {"format": 1, "commit": found, **dataclasses.asdict(answer)}

@@ -53,9 +53,9 @@ def export(
     store: options.StoreLocation = options.DEFAULT_STORE,
 ) -> None:
     """Write history as OpenMetrics, for a backfill of Prometheus, or as CSV."""
+    from gpumatrix.metrics import backfill, local
     from gpumatrix.report import export as formats
     from gpumatrix.report import files
-    from gpumatrix.report.metrics import local
     from gpumatrix.store import Store
     from gpumatrix.store.overview_queries import Track, oldest_first
 
@@ -82,7 +82,7 @@ def export(
         if as_csv:
             pieces = formats.table(opened, runs, table or Table.RESULTS)
         else:
-            pieces = formats.openmetrics(opened, runs)
+            pieces = backfill.openmetrics(opened, runs)
         if output:
             files.write(output, pieces)
         else:

@@ -61,9 +61,9 @@ def gate(
 ) -> None:
     """Block what the working tree has broken or slowed since its merge base with REV."""
     from gpumatrix.engine import Session
-    from gpumatrix.gate.installs import refuse_installing_setup
-    from gpumatrix.gate.repository import Repository
     from gpumatrix.report.progress import progress_for
+    from gpumatrix.workflows.gate.installs import refuse_installing_setup
+    from gpumatrix.workflows.gate.repository import Repository
 
     check_seconds("--budget", budget)
     check_seconds("--fix-search", fix_search)
@@ -73,15 +73,15 @@ def gate(
     session = Session(request, progress_for())
     refuse_installing_setup(session.suites.values())
     with session:
-        from gpumatrix.gate.check import Check
-        from gpumatrix.gate.tree import exported
+        from gpumatrix.cli.publish import Outputs
         from gpumatrix.report.gate_github import announce
-        from gpumatrix.report.publish import Outputs
+        from gpumatrix.workflows.gate.gate_run import GateRun
+        from gpumatrix.workflows.gate.tree import exported
 
         outputs = Outputs(json, junit, markdown, html, pushgateway)
         outputs.check()
         with exported(session, repository, commit) as tree:
-            run = Check(session, tree, budget=budget, fix_search=fix_search, say=say).run()
+            run = GateRun(session, tree, budget=budget, fix_search=fix_search, say=say).run()
         announce(session.store, run.id, session.request.root, repository.top)
         code = run_options.conclude(session.store, run, outputs)
     raise typer.Exit(code)

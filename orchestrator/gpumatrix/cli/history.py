@@ -13,8 +13,8 @@ from gpumatrix.errors import UsageError
 from gpumatrix.text import count, printable
 
 if TYPE_CHECKING:
-    from gpumatrix.history import Summary
-    from gpumatrix.records import Run
+    from gpumatrix.model import Run
+    from gpumatrix.workflows.history import Summary
 
 
 def history(
@@ -44,9 +44,10 @@ def history(
     markdown_file: MarkdownFile = None,
 ) -> None:
     """Show new failures, speed regressions, flakes, tests that nobody runs and stale rules."""
-    from gpumatrix import history as api
     from gpumatrix.report import files
+    from gpumatrix.report import history as history_report
     from gpumatrix.store import Store
+    from gpumatrix.workflows import history as api
 
     if (hardware or reason) and not accept:
         raise UsageError("--hardware and --reason belong to --accept", "add --accept PATTERN")
@@ -69,12 +70,12 @@ def history(
         series = api.series(opened, simulated=chosen.simulated)
     limit = None if everything else 10
     print(_headline(chosen, summary, len(series)), end="\n\n")
-    print(api.render.text(summary, limit) or "Nothing to report.")
+    print(history_report.text(summary, limit) or "Nothing to report.")
     document = {"format": 1, **summary.as_json(), "series": [one.as_json() for one in series]}
     if json_file:
         files.write(json_file, [json.dumps(document, indent=1), "\n"])
     if markdown_file:
-        files.write(markdown_file, [api.render.markdown(summary, limit)])
+        files.write(markdown_file, [history_report.markdown(summary, limit)])
 
 
 def _headline(run: Run, summary: Summary, series: int) -> str:

@@ -64,7 +64,7 @@ def _basis(collected: Collected | None) -> str:
 
 def _collect(matrix: Matrix, address: str | None, simulate: str | None) -> tuple[Collected, bool]:
     from gpumatrix.engine import Request
-    from gpumatrix.matrix.survey import survey
+    from gpumatrix.workflows.survey import survey
 
     collected, troubles = survey(Request(matrix=matrix.path, address=address, simulate=simulate))
     for trouble in troubles:
@@ -88,20 +88,20 @@ def explain(
     ] = None,
 ) -> None:
     """Say which rule applies to a test on some hardware, and why the others do not."""
+    from gpumatrix.devices.discovery import discover
     from gpumatrix.matrix import load_matrix
     from gpumatrix.matrix.explain import explain as lines
-    from gpumatrix.matrix.seat import choose_seat
-    from gpumatrix.runner.cards import discover
+    from gpumatrix.plugin.local_hardware import choose_hardware
 
     loaded = load_matrix(matrix)
-    seat = choose_seat(loaded, discover(), hardware)
-    facts = dataclasses.replace(seat.facts(), **_versions(fact))
+    local = choose_hardware(loaded, discover(), hardware)
+    facts = dataclasses.replace(local.facts(), **_versions(fact))
     test = test.removeprefix("./")
     params: Mapping[str, str] | None = _pairs("--param", param) or None
     if params is None and any(rule.params and rule.names(test) for rule in loaded.rules):
-        from gpumatrix.matrix.survey import params_of_test
+        from gpumatrix.workflows.survey import params_of_test
 
-        params = params_of_test(loaded, seat, test)
+        params = params_of_test(loaded, local, test)
     print(printable("\n".join(lines(loaded.rules, test, params, facts, date.today()))))
 
 
@@ -131,8 +131,8 @@ def init(
     ] = False,
 ) -> None:
     """Write a first hardware_matrix.yaml, for this project's tests and this machine's GPUs."""
+    from gpumatrix.devices.discovery import discover
     from gpumatrix.matrix import DEFAULT_FILE, Matrix, starter
-    from gpumatrix.runner.cards import discover
 
     path = matrix or Path(DEFAULT_FILE)
     exists = os.path.lexists(path)

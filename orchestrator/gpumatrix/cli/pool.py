@@ -21,24 +21,24 @@ def pool(
         files.check_writable("--json", json)
     request = Request(matrix=matrix, address=address, simulate=simulate, suites=["default"])
     with Session(request, with_store=False) as session:
-        roster, down = session.site.roster, dict(session.site.down)
-    for name, node in sorted(roster.inventories.items()):
+        registry, down = session.pool_state.registry, dict(session.pool_state.down)
+    for name in sorted({device.node for device in registry}):
+        node = registry.nodes[name].inventory
         print(printable(f"{name}: {count(node.cores, 'core')}, {node.memory >> 30} GiB"))
-        for member in (member for member in roster if member.device.node == name):
-            device = member.device
+        for device in (device for device in registry if device.node == name):
             details = [
                 device.name,
-                member.facts.arch,
+                registry.facts_of(device).arch,
                 device.memory and f"{device.memory / 2**30:.0f} GiB",
                 device.driver and f"driver {device.driver}",
-                count(member.slots, "worker"),
+                count(device.workers, "worker"),
             ]
             text = ", ".join(str(detail) for detail in details if detail)
             print(printable(f"  {device.id}  {device.hardware}  ({text})"))
     for lost in down.values():
         print(printable(f"{lost.name}: not in use: {lost.reason}"))
     if json:
-        devices = [{**dataclasses.asdict(m.device), "workers": m.slots} for m in roster]
-        simulated = any(member.device.simulated for member in roster)
+        devices = [dataclasses.asdict(device) for device in registry]
+        simulated = any(device.simulated for device in registry)
         content = {"format": 1, "simulated": simulated, "devices": devices}
         files.write(json, [json_format.dumps(content, indent=2), "\n"])

@@ -10,7 +10,7 @@ from gpumatrix.cli import options
 from gpumatrix.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpumatrix.records import Run
+    from gpumatrix.model import Run
     from gpumatrix.store import Store
 
 _LISTED = 30
@@ -36,7 +36,7 @@ def report(
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit as the run did.")] = False,
 ) -> None:
     """Show a stored run again, or write its reports."""
-    from gpumatrix.report.publish import Outputs, make_console, publish
+    from gpumatrix.cli.publish import Outputs, make_console, publish
     from gpumatrix.report.terminal import print_runs
     from gpumatrix.store import Store
 
@@ -53,7 +53,7 @@ def report(
 
 
 def _latest(store: Store, profile: str | None, limit: int) -> list[Run]:
-    from gpumatrix.records import RunKind
+    from gpumatrix.model import RunKind
 
     runs = store.runs(kind=[RunKind.RUN, RunKind.GATE], profile=profile, limit=limit)
     if not runs:

@@ -47,7 +47,7 @@ def run(
         run_id, request = find_run(request)
         job = Job(resume=run_id)
     with Session(request, progress_for()) as session:
-        from gpumatrix.report.publish import Outputs
+        from gpumatrix.cli.publish import Outputs
 
         outputs = Outputs(json, junit, markdown, html, pushgateway)
         outputs.check()

@@ -13,9 +13,9 @@ import typer
 from gpumatrix.errors import GpumatrixError
 
 if TYPE_CHECKING:
+    from gpumatrix.cli.publish import Outputs
     from gpumatrix.engine import Request
-    from gpumatrix.records import Run
-    from gpumatrix.report.publish import Outputs
+    from gpumatrix.model import Run
     from gpumatrix.store import Store
 
 Paths = Annotated[
@@ -124,7 +124,7 @@ def request_from(context: typer.Context) -> Request:
 
 def conclude(store: Store, run: Run, outputs: Outputs) -> int:
     """Publish a run, and return the exit code. A failure outranks a report that was not written."""
-    from gpumatrix.report.publish import publish
+    from gpumatrix.cli.publish import publish
 
     try:
         publish(store, run.id, outputs)

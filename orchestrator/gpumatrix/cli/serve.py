@@ -41,12 +41,13 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the web pages and /metrics, read-only."""
-    from gpumatrix.report.metrics import local
-    from gpumatrix.report.web.access import Access
-    from gpumatrix.report.web.server import Server
-    from gpumatrix.report.web.site import Site
+    from gpumatrix.metrics import local
+    from gpumatrix.metrics.exporter import Exporter
     from gpumatrix.store import Store
     from gpumatrix.store.location import Location
+    from gpumatrix.web.access import Access
+    from gpumatrix.web.app import WebApp
+    from gpumatrix.web.server import Server
 
     access = Access.choose(host, token_file, no_token)
     if prometheus:
@@ -55,9 +56,9 @@ def serve(
         Store.open(store).close()  # its folder, which ignores itself for git, holds the data
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        site = stack.enter_context(contextlib.closing(Site(store, simulated)))
-        waiting = "" if site.store() else " (does not exist yet)"
-        server = stack.enter_context(Server(site, access, host, port))
+        app = stack.enter_context(contextlib.closing(WebApp(store, Exporter(simulated))))
+        waiting = "" if app.store() else " (does not exist yet)"
+        server = stack.enter_context(Server(app, access, host, port))
         lines = [
             f"pages       http://{server.address}/",
             f"metrics     http://{server.address}/metrics",

@@ -5,13 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from gpumatrix import git
-from gpumatrix.engine import resume
-from gpumatrix.engine.lanes import Lanes
+from gpumatrix.engine import git, resume
 from gpumatrix.engine.plan import Plan
 from gpumatrix.engine.request import Job, Request
+from gpumatrix.engine.targets import Targets
 from gpumatrix.matrix import Matrix
-from gpumatrix.records import Incident, IncidentKind, Run, RunKind
+from gpumatrix.model import Incident, IncidentKind, Run, RunKind
 
 # Options that ask for a file which no single process could write.
 _WITHOUT_EFFECT = {
@@ -21,13 +20,13 @@ _WITHOUT_EFFECT = {
 }
 
 
-def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, lanes: Lanes) -> Run:
-    """What the user should know about it is added to the incidents of ``lanes``."""
+def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Targets) -> Run:
+    """What the user should know about it is added to the incidents of ``targets``."""
     now = time.time()
     checkout = git.Checkout(job.commit) if job.root else git.describe(request.root)
-    lanes.incidents += [Incident(IncidentKind.NOTE, note) for note in _notes(request, checkout)]
+    targets.incidents += [Incident(IncidentKind.NOTE, note) for note in _notes(request, checkout)]
     narrowed = job.only is not None or job.suites is not None or job.hardware is not None
-    reproduce = {name: _reproduce(request, matrix, name) for name in lanes.suites}
+    reproduce = {name: _reproduce(request, matrix, name) for name in targets.suites}
     return Run(
         kind=job.kind,
         profile=request.profile,
@@ -38,8 +37,8 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, lanes: Lanes
         base_commit=job.base_commit,
         started=now,
         heartbeat=now,
-        hardware=tuple(lanes.hardware),
-        suites=tuple(lanes.suites),
+        hardware=tuple(targets.hardware),
+        suites=tuple(targets.suites),
         request={**resume.remember(request, checkout), "reproduce": reproduce},
         rules=tuple(rule.as_json() for rule in (job.matrix or matrix).rules),
     )

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
+from gpumatrix.analysis.verdict import decide, idle_hardware
 from gpumatrix.engine.sinks import StoreSink
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.matrix import Matrix
-from gpumatrix.records import Incident, IncidentKind, Outcome, Run, Verdict
+from gpumatrix.model import Incident, IncidentKind, Outcome, Run, Verdict
 from gpumatrix.text import count, first_line
-from gpumatrix.verdict.run import decide, idle_hardware
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -29,17 +29,17 @@ def close_run(
     time_spent: Mapping[str, float],
     interrupted: bool,
 ) -> Run:
-    from gpumatrix import history
+    from gpumatrix.engine import series
 
     run = sink.run
-    counts, incidents = store.counts(run.id), store.incidents(run.id)
+    counts, incidents = store.counts_by_target(run.id), store.incidents(run.id)
     incomplete = [incident for incident in incidents if incident.effect is Verdict.INCOMPLETE]
     explained = {incident.hardware for incident in incomplete}
-    explained |= {name for (_, name), outcomes in counts.items() if outcomes.get(Outcome.NOT_RUN)}
+    explained |= {t.hardware for t, outcomes in counts.items() if outcomes.get(Outcome.NOT_RUN)}
     idle = idle_hardware(run.hardware, counts)
     more = [_nothing_executed(store, run, name) for name in idle if name not in explained]
     if len(idle) < len(run.hardware):
-        heard = {suite for suite, _ in counts} | {incident.suite for incident in incomplete}
+        heard = {target.suite for target in counts} | {incident.suite for incident in incomplete}
         more += [_empty_suite(suite) for suite in must_have_tests if suite not in heard]
     store.add_incidents(run.id, more)
     verdict = decide(counts, store.failing(run.id), [*incidents, *more])
@@ -50,7 +50,7 @@ def close_run(
     sink.update(
         verdict=verdict, finished=now, heartbeat=now, interrupted=interrupted, time_spent=spent
     )
-    history.update(store, run.id, matrix.gate)
+    series.update(store, run.id, matrix.gate)
     return sink.run
 
 

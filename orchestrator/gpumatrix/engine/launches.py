@@ -6,11 +6,12 @@ import heapq
 import uuid
 from collections.abc import Mapping
 
-from gpumatrix import messages as m
+from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.request import DEFAULT_TIMEOUT, Job, Request
-from gpumatrix.engine.roster import Member
 from gpumatrix.matrix import Suite
-from gpumatrix.schedule.state import Begin
+from gpumatrix.model import DEFAULT_VARIANT, Device, Target
+from gpumatrix.model import messages as m
+from gpumatrix.scheduler.state import Begin
 from gpumatrix.text import file_of
 
 # Importing torch from a cold disk takes longer than a short --timeout allows a test.
@@ -18,9 +19,17 @@ _LEAST_COLLECT_TIMEOUT = 30.0
 
 
 class Launches:
+    """Knows how the processes of each of a job's targets are started."""
+
     def __init__(
-        self, request: Request, job: Job, suites: Mapping[str, Suite], source: m.Source
+        self,
+        request: Request,
+        job: Job,
+        suites: Mapping[str, Suite],
+        source: m.Source,
+        registry: DeviceRegistry,
     ) -> None:
+        self._registry = registry
         self._request, self._job, self._suites, self._source = request, job, suites, source
         self._uid = uuid.uuid4().hex
         self._numbers: dict[int, int] = {}
@@ -28,47 +37,48 @@ class Launches:
         #: The most workers that can run at a time.
         self.slots = 0
 
-    def start(self, begin: Begin, member: Member) -> m.Start:
+    def start(self, begin: Begin, device: Device) -> m.Start:
         """Live workers have different numbers, since suites derive ports and names from them."""
         number = heapq.heappop(self._free_numbers) if self._free_numbers else len(self._numbers)
         self._numbers[begin.worker] = number
         files = begin.files
         if files is None and self._job.only is not None and self._job.exclusive:
             # Timing a few benchmarks in many short processes must not import the whole suite.
-            files = frozenset(file_of(test) for test in self._job.only[begin.lane])
+            files = frozenset(file_of(test) for test in self._job.only[begin.target])
         return m.Start(
             begin.worker,
-            self._launch(self._suites[begin.lane.suite], member),
+            self._launch(begin.target, self._suites[begin.target.suite], device),
             begin.devices,
             begin.alone,
             files,
             begin.skip_files,
             number,
             max(self.slots, number + 1),
-            1 if begin.alone else member.slots,
+            1 if begin.alone else device.workers,
         )
 
     def ended(self, worker: int) -> None:
         heapq.heappush(self._free_numbers, self._numbers.pop(worker))
 
-    def inspection(self, member: Member) -> m.Inspect:
-        canary = member.hardware.canary
-        launch = self._launch(Suite("canary"), member) if canary else None
-        return m.Inspect(member.device.id, canary, launch)
+    def inspection(self, device: Device) -> m.Inspect:
+        canary = self._registry.hardware_of(device).canary
+        target = Target("canary", DEFAULT_VARIANT, device.hardware)
+        launch = self._launch(target, Suite("canary"), device) if canary else None
+        return m.Inspect(device.id, canary, launch)
 
-    def _launch(self, suite: Suite, member: Member) -> m.Launch:
-        request = self._request
+    def _launch(self, target: Target, suite: Suite, device: Device) -> m.Launch:
+        request, hardware = self._request, self._registry.hardware_of(device)
         timeout = request.timeout or suite.timeout or DEFAULT_TIMEOUT
         return m.Launch(
-            suite.name,
+            target,
             self._source,
             (*suite.args, *request.pytest_args, *suite.paths),
-            member.hardware.python,
-            {**member.hardware.env, **suite.env},
+            hardware.python,
+            {**hardware.env, **suite.env},
             suite.setup,
-            member.facts,
+            self._registry.facts_of(device),
             timeout,
             request.collect_timeout or max(timeout, _LEAST_COLLECT_TIMEOUT),
-            None if suite.kind == "benchmark" else member.threads,
+            None if suite.kind == "benchmark" else self._registry.threads_of(device),
             self._uid,
         )

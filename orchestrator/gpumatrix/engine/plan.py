@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from gpumatrix.devices.inventory import parse_declared
 from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Profile, Suite
 from gpumatrix.matrix.hardware import own_name
-from gpumatrix.runner.inventory import parse_declared
 from gpumatrix.text import choices_hint, file_of
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpumatrix import defaults
 from gpumatrix.matrix import Matrix, Suite
-from gpumatrix.records import Result, RunKind
+from gpumatrix.model import Result, ResultKey, RunKind, Target
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -58,12 +58,12 @@ class Job:
     base_commit: str | None = None
     suites: Sequence[str] | None = None  # some of the session's
     hardware: Sequence[str] | None = None
-    #: By suite and hardware, the ids to run; a file's path stands for all its tests. Other pairs
-    #: of suite and hardware are left out, and ids that the tree lacks get no result.
-    only: Mapping[tuple[str, str], Collection[str]] | None = None
+    #: By target, the ids to run; a file's path stands for all its tests. Other targets
+    #: are left out, and ids that the tree lacks get no result.
+    only: Mapping[Target, Collection[str]] | None = None
     devices: Collection[str] | None = None
-    #: Given suite, hardware and id, a key to sort by: the smallest runs first.
-    first: Callable[[str, str, str], Any] | None = None
+    #: For each test, a value to sort by: the smallest runs first.
+    first: Callable[[ResultKey], Any] | None = None
     retries: int | None = None
     #: Whether to stop at the first result that fails the run, or at the first that this accepts.
     fail_fast: bool | Callable[[Result], bool] | None = None

@@ -13,12 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from gpumatrix.engine.git import Checkout, describe
 from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
-from gpumatrix.git import Checkout, describe
-from gpumatrix.records import IncidentKind, Outcome, Result, Run, RunKind
-from gpumatrix.schedule.docket import UNCONFIRMED
-from gpumatrix.schedule.state import LaneKey
+from gpumatrix.model import IncidentKind, Run, RunKind, Target
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -87,18 +85,13 @@ def take_over(store: Store, run_id: int, hardware: Sequence[str], simulated: boo
     return run
 
 
-def is_settled(result: Result) -> bool:
-    """False for what a stopped run left undone, or had no time to retry."""
-    return result.outcome is not Outcome.NOT_RUN and UNCONFIRMED not in result.message
-
-
-def reopen(store: Store, run: Run) -> dict[LaneKey, set[str]]:
+def reopen(store: Store, run: Run) -> dict[Target, set[str]]:
     """Forget why the run was incomplete, and return the tests that need not run again."""
     store.clear_incidents(run.id, _OUTDATED)
-    done: dict[LaneKey, set[str]] = defaultdict(set)
+    done: dict[Target, set[str]] = defaultdict(set)
     for result in store.results(run.id, with_attempts=False):
-        if is_settled(result):
-            done[LaneKey(result.suite, result.hardware)].add(result.test)
+        if result.is_settled:
+            done[result.target].add(result.test)
     return done
 
 

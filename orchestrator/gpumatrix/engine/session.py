@@ -11,27 +11,27 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from gpumatrix import messages as m
 from gpumatrix.engine import resume
 from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
+from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.execution import Execution
-from gpumatrix.engine.lanes import Lanes, choose_lanes
 from gpumatrix.engine.launches import Launches
-from gpumatrix.engine.ledger import Ledger
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
+from gpumatrix.engine.pool_state import PoolState
+from gpumatrix.engine.progress import Progress
 from gpumatrix.engine.request import Job, Request
-from gpumatrix.engine.roster import Roster
+from gpumatrix.engine.result_buffer import ResultBuffer
+from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
-from gpumatrix.engine.site import Site
 from gpumatrix.engine.source import import_roots, within
+from gpumatrix.engine.targets import Targets, choose_targets
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, load_matrix
+from gpumatrix.model import Device, Incident, IncidentKind, Run, Target
+from gpumatrix.model import messages as m
 from gpumatrix.pool.opening import Pool
-from gpumatrix.records import Device, Incident, IncidentKind, Run
-from gpumatrix.report.progress import Progress
-from gpumatrix.schedule.state import LaneKey
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -54,6 +54,11 @@ def _matrix_of(request: Request) -> Matrix:
 
 
 class Session:
+    """An open pool and store, as a context manager. Jobs run in it one after another.
+
+    Making one checks the request and raises ``UsageError``; nothing starts until it is entered.
+    """
+
     store: Store
 
     def __init__(
@@ -65,7 +70,7 @@ class Session:
         self._plan = make_plan(request, self.matrix)
         self._progress = progress or Progress()
         self._with_store = with_store
-        self._site = Site(Roster(self.matrix, request.workers_per_device))
+        self._state = PoolState(DeviceRegistry(self.matrix, request.workers_per_device))
         self._sources: dict[Path, m.Source] = {}
         self._cleanup = contextlib.ExitStack()
         self._startup = 0.0
@@ -95,14 +100,14 @@ class Session:
     @property
     def devices(self) -> list[Device]:
         """The pool's devices, but for quarantined ones."""
-        return [m.device for m in self.site.roster if m.device.id not in self._site.quarantined]
+        return [d for d in self.pool_state.registry if d.id not in self._state.quarantined]
 
     @functools.cached_property
-    def site(self) -> Site:
+    def pool_state(self) -> PoolState:
         """Its nodes are waited for on first use, so a caller can do other work meanwhile."""
-        self._site.catch_up(0 if self._plan.hardware else self.request.wait)
+        self._state.catch_up(0 if self._plan.hardware else self.request.wait)
         self._startup = time.monotonic() - self._opened
-        return self._site
+        return self._state
 
     @property
     def simulated(self) -> bool:
@@ -113,22 +118,24 @@ class Session:
         job = job or Job()
         if job.fail_fast is None:
             job = dataclasses.replace(job, fail_fast=self.request.fail_fast)
-        lanes = self._lanes(job)
+        targets = self._targets(job)
         source = self._source(job)
-        with on_stop_signal(self._site.interrupt):
-            sink = StoreSink(self.store, self._begin(job, lanes))
+        with on_stop_signal(self._state.interrupt):
+            sink = StoreSink(self.store, self._begin(job, targets))
             done = {} if job.resume is None else resume.reopen(self.store, sink.run)
             try:
-                ledger, spent = self._carry_out(job, lanes, source, sink, done, self._progress)
+                policy, spent = self._carry_out(job, targets, source, sink, done, self._progress)
             except GpumatrixError as error:
                 abandon_run(sink, error)
                 raise
             whole = not (self.request.pytest_args or job.only is not None)
             optional = {DEFAULT_SUITE} if self._plan.leftover else set()
-            required = {key.suite for key in lanes.keys if whole} - optional
-            if any(rootdir != "." for rootdir in ledger.rootdirs.values()):
-                sink.update(request={**sink.run.request, "rootdirs": ledger.rootdirs})
-            return close_run(self.store, sink, self.matrix, required, spent, self._site.interrupted)
+            required = {key.suite for key in targets.chosen if whole} - optional
+            if any(rootdir != "." for rootdir in policy.rootdirs.values()):
+                sink.update(request={**sink.run.request, "rootdirs": policy.rootdirs})
+            return close_run(
+                self.store, sink, self.matrix, required, spent, self._state.interrupted
+            )
 
     def probe(self, job: Job) -> Probe:
         """Run a job and store nothing. Ctrl-C comes out as KeyboardInterrupt."""
@@ -137,7 +144,7 @@ class Session:
         return sink.probe
 
     def collect(self, job: Job | None = None) -> Tests:
-        """The tests of each suite on each hardware, and what went wrong in collecting them."""
+        """The tests of each target, and what went wrong in collecting them."""
         sink, collected = MemorySink(), Tests()
         self._carry_out_quietly(job or Job(), sink, collected)
         collected.results, collected.incidents = sink.probe
@@ -146,8 +153,9 @@ class Session:
     def forget(self, root: Path) -> None:
         """End the fork servers of a tree that no job will use again, or that is about to change."""
         if source := self._sources.pop(root.resolve(), None):
-            for send in {member.send for member in self._site.roster}:
-                send([m.Forget(source.root)])
+            registry = self._state.registry
+            for node in {device.node for device in registry}:
+                registry.nodes[node].send([m.Forget(source.root)])
 
     def _open_store(self, stack: contextlib.ExitStack) -> None:
         if self._with_store:
@@ -156,7 +164,7 @@ class Session:
             self.store = stack.enter_context(Store.open(self.request.store_location))
 
     def _connect(self, pool: Pool, stack: contextlib.ExitStack) -> None:
-        self._site.cluster = pool.connect(self.request.priority, self._site.inbox.put)
+        self._state.cluster = pool.connect(self.request.priority, self._state.inbox.put)
         stack.enter_context(on_stop_signal(raise_interrupt))  # Ray has set its own
 
     def _close(self, pool: Pool) -> None:
@@ -164,71 +172,80 @@ class Session:
             pool.close()
 
     def _carry_out_quietly(self, job: Job, sink: Sink, collected: Tests | None) -> None:
-        lanes, source = self._lanes(job), self._source(job)
-        with on_stop_signal(self._site.interrupt):
-            self._carry_out(job, lanes, source, sink, {}, Progress(), collected)
-        if self._site.interrupted:
+        targets, source = self._targets(job), self._source(job)
+        with on_stop_signal(self._state.interrupt):
+            self._carry_out(job, targets, source, sink, {}, Progress(), collected)
+        if self._state.interrupted:
             raise KeyboardInterrupt
 
-    def _lanes(self, job: Job) -> Lanes:
-        self.site.catch_up()
+    def _targets(self, job: Job) -> Targets:
+        self.pool_state.catch_up()
         pinned = [d for d in self.devices if job.devices is None or d.id in job.devices]
-        lanes = choose_lanes(
+        targets = choose_targets(
             self.request, job, self._plan, self.matrix, {device.hardware for device in pinned}
         )
-        for node in self._site.down.values():
+        for node in self._state.down.values():
             message = f"node {node.name} is not in use: {node.reason}"
-            lanes.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
-        return lanes
+            targets.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
+        return targets
 
     def _source(self, job: Job) -> m.Source:
         project = self.request.root
         root = (job.root or project).resolve()
         if root not in self._sources:
             outputs = within(project, [*self.request.outputs, Path(self.request.store_location)])
-            digest = self._site.cluster.digest_of(root, outputs)
+            digest = self._state.cluster.digest_of(root, outputs)
             roots = import_roots(project) if digest or root != project else ()
             roots += tuple(job.import_roots)
             self._sources[root] = m.Source(str(root), str(project), roots, digest, outputs)
         return self._sources[root]
 
-    def _simulates(self, lanes: Lanes) -> bool:
+    def _simulates(self, targets: Targets) -> bool:
         """A cluster's simulated nodes matter only to the jobs that use their hardware."""
-        used = (device for device in self.devices if device.hardware in lanes.hardware)
+        used = (device for device in self.devices if device.hardware in targets.hardware)
         return bool(self._plan.simulate) or any(device.simulated for device in used)
 
-    def _begin(self, job: Job, lanes: Lanes) -> Run:
-        simulated = self._simulates(lanes)
+    def _begin(self, job: Job, targets: Targets) -> Run:
+        simulated = self._simulates(targets)
         if job.resume is not None:
-            return resume.take_over(self.store, job.resume, lanes.hardware, simulated)
-        run = new_run(self.request, job, self._plan, self.matrix, lanes)
+            return resume.take_over(self.store, job.resume, targets.hardware, simulated)
+        run = new_run(self.request, job, self._plan, self.matrix, targets)
         started = run.started - self._startup
         return self.store.begin_run(dataclasses.replace(run, simulated=simulated, started=started))
 
     def _carry_out(
         self,
         job: Job,
-        lanes: Lanes,
+        targets: Targets,
         source: m.Source,
         sink: Sink,
-        done: Mapping[LaneKey, Collection[str]],
+        done: Mapping[Target, Collection[str]],
         progress: Progress,
         collected: Tests | None = None,
-    ) -> tuple[Ledger, dict[str, float]]:
-        simulated = self._simulates(lanes)
+    ) -> tuple[RulePolicy, dict[str, float]]:
+        simulated = self._simulates(targets)
 
         @functools.lru_cache(1)
-        def durations(lane: LaneKey) -> Mapping[str, float]:
-            return self.store.durations(*lane, simulated) if self._with_store else {}
+        def durations(target: Target) -> Mapping[str, float]:
+            return (
+                self.store.durations(target.suite, target.hardware, simulated, target.variant)
+                if self._with_store
+                else {}
+            )
 
-        ledger = Ledger(job.matrix or self.matrix, job, sink, durations, done)
-        ledger.collected = collected
-        for incident in lanes.incidents:
-            ledger.tell(incident)
-        launches = Launches(self.request, job, {**self.suites, **job.settings}, source)
-        execution = Execution(self._site, self.request, job, ledger, sink, launches, progress)
-        used = [d for d in self.devices if d.hardware in lanes.hardware]
-        execution.timesheet.add_startup(self._startup * len(used))
+        buffer = ResultBuffer(sink)
+        policy = RulePolicy(job.matrix or self.matrix, job, buffer, durations, done)
+        policy.collected = collected
+        for incident in targets.incidents:
+            buffer.tell(incident)
+        launches = Launches(
+            self.request, job, {**self.suites, **job.settings}, source, self._state.registry
+        )
+        execution = Execution(
+            self._state, self.request, job, policy, buffer, sink, launches, progress
+        )
+        used = [d for d in self.devices if d.hardware in targets.hardware]
+        execution.device_time.add_startup(self._startup * len(used))
         self._startup = 0.0
         known = self.matrix.hardware
         accelerators = {name: known[name].ray_accelerator for name in known}
@@ -238,20 +255,20 @@ class Session:
                 job.exclusive or self.suites[key.suite].kind == "benchmark",
                 1 if collected is not None else self._opening(job, key, durations),
             )
-            for key in lanes.keys
+            for key in targets.chosen
         ]
-        with progress.shown(simulated, lanes.incidents):
+        with progress.shown(simulated, targets.incidents):
             execution.run(shapes, accelerators)
-        return ledger, execution.timesheet.totals(time.monotonic())
+        return policy, execution.device_time.totals(time.monotonic())
 
     def _opening(
-        self, job: Job, lane: LaneKey, durations: Callable[[LaneKey], Mapping[str, float]]
+        self, job: Job, target: Target, durations: Callable[[Target], Mapping[str, float]]
     ) -> int:
         """How many workers to start at once: all, unless there is known to be little to do."""
         if job.only is not None:
-            return len(job.only[lane])
-        paths = self.suites[lane.suite].paths
+            return len(job.only[target])
+        paths = self.suites[target.suite].paths
         if paths and all("::" in path for path in paths):
             return len(paths)
-        seconds = sum(durations(lane).values())
+        seconds = sum(durations(target).values())
         return math.ceil(seconds / _SECONDS_PER_WORKER) if seconds else 1 << 30

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from gpumatrix.messages import Planned
-from gpumatrix.records import Device, Incident, Result, Run
+from gpumatrix.model import Device, Incident, Result, ResultKey, Run, Target
+from gpumatrix.model.messages import Planned
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -17,10 +17,12 @@ _HEARTBEAT_SECONDS = 5.0
 
 
 class Sink(Protocol):
+    """Takes a job's results as they come. A later result replaces one with the same key."""
+
     def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
         """Called several times a second, also with nothing new."""
 
-    def planned(self, suite: str, hardware: str, count: int) -> None: ...
+    def planned(self, target: Target, count: int) -> None: ...
 
     def used(self, devices: Iterable[Device]) -> None: ...
 
@@ -39,8 +41,8 @@ class StoreSink:
         if time.time() > self.run.heartbeat + _HEARTBEAT_SECONDS:
             self.update(heartbeat=time.time())
 
-    def planned(self, suite: str, hardware: str, count: int) -> None:
-        self._store.set_planned(self.run.id, suite, hardware, count)
+    def planned(self, target: Target, count: int) -> None:
+        self._store.set_planned(self.run.id, target.suite, target.hardware, count, target.variant)
 
     def used(self, devices: Iterable[Device]) -> None:
         if new := [device for device in devices if device.id not in self._devices]:
@@ -57,8 +59,8 @@ class Probe(NamedTuple):
     incidents: list[Incident]
 
 
-class Tests(dict[tuple[str, str], list[Planned]]):
-    """Collected tests by suite and hardware. A pair that could not be collected is absent."""
+class Tests(dict[Target, list[Planned]]):
+    """Collected tests by target. A target that could not be collected is absent."""
 
     results: Sequence[Result] = ()  # files that failed or skipped as a whole
     incidents: Sequence[Incident] = ()
@@ -66,7 +68,7 @@ class Tests(dict[tuple[str, str], list[Planned]]):
 
 class MemorySink:
     def __init__(self) -> None:
-        self._results: dict[tuple[str, str, str], Result] = {}
+        self._results: dict[ResultKey, Result] = {}
         self._incidents: list[Incident] = []
 
     @property
@@ -74,10 +76,10 @@ class MemorySink:
         return Probe(list(self._results.values()), self._incidents)
 
     def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
-        self._results.update({(r.suite, r.hardware, r.test): r for r in results})
+        self._results.update({r.key: r for r in results})
         self._incidents += incidents
 
-    def planned(self, suite: str, hardware: str, count: int) -> None:
+    def planned(self, target: Target, count: int) -> None:
         """Only the store shows progress."""
 
     def used(self, devices: Iterable[Device]) -> None:

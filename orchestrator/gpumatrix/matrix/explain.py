@@ -9,7 +9,7 @@ from datetime import date
 from gpumatrix.matrix.overlap import DEVICE_KEYS
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Expect, Rule
-from gpumatrix.records import Facts
+from gpumatrix.model import Facts
 
 _MEANING = {
     Expect.FAIL: "a failure or an error",

@@ -5,12 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from gpumatrix.records import Facts, Measurement
-
-if TYPE_CHECKING:
-    from gpumatrix.runner.cards import Card
+from gpumatrix.model import Device, Facts, Measurement
 
 VENDORS = ("nvidia", "amd")
 
@@ -79,8 +75,9 @@ class Hardware:
     def capability(self) -> str | None:
         return capability_of(self.arch)
 
-    def facts(self, card: Card | None = None) -> Facts:
+    def facts(self, card: Device | None = None) -> Facts:
         """What rules know of this hardware. The card's own word wins over the catalogue's."""
+        card = card if card and card.is_gpu else None
         arch = (card and card.arch) or self.arch
         family = self.family if arch == self.arch else family_of(arch)
         return Facts(

@@ -16,7 +16,7 @@ from gpumatrix.matrix import overlap
 from gpumatrix.matrix.model import Matrix
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Expect, Rule, When
-from gpumatrix.records import Facts
+from gpumatrix.model import Facts
 from gpumatrix.text import count, file_of
 
 Params = Mapping[str, str]

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, words
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
-from gpumatrix.records import Facts
-
-if TYPE_CHECKING:
-    from gpumatrix.runner.cards import Card
+from gpumatrix.model import Device, Facts
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +75,9 @@ class Matrix:
         found = next(by_name, None) or next(by_device, None)
         return found.name if found else None
 
-    def identify(self, card: Card | None) -> Hardware:
+    def identify(self, card: Device | None) -> Hardware:
         """The kind of hardware that a card is; a machine without one is ``cpu``."""
-        if card is None:
+        if card is None or not card.is_gpu:
             return self.hardware["cpu"]
         # The closest name wins, and among equals the file's own entries, which come last.
         best = max(reversed(list(self.hardware.values())), key=lambda h: h.recognises(card.name))

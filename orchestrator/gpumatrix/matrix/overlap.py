@@ -11,7 +11,7 @@ from gpumatrix.matrix.model import Matrix
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import NAME_KEYS, VERSION_KEYS, Rule, When, value_fits
 from gpumatrix.matrix.versions import landmarks
-from gpumatrix.records import Facts
+from gpumatrix.model import Facts
 
 DEVICE_KEYS = (*NAME_KEYS, "capability")
 _SOFTWARE_KEYS = tuple(key for key in VERSION_KEYS if key not in DEVICE_KEYS)

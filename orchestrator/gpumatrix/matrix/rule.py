@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from gpumatrix.matrix.patterns import Patterns, matches
-from gpumatrix.records import Facts
+from gpumatrix.model import Facts
 
 NAME_KEYS = ("hardware", "vendor", "family", "arch")
 VERSION_KEYS = ("capability", "torch", "triton", "cuda", "rocm", "driver")

@@ -37,9 +37,9 @@ class AgentActor:
         ray_node: Any = ray._private.worker._global_node
         session = Path(ray_node.get_session_dir_path(), "gpumatrix")
         sys.path.insert(0, code if isinstance(code, str) else _unpack(code, session))
+        from gpumatrix.node.agent.agent import Agent
+        from gpumatrix.node.agent.leases import Rank
         from gpumatrix.pool.reservations import Reservations
-        from gpumatrix.runner.agent import Agent
-        from gpumatrix.runner.leases import Rank
 
         node = ray.get_runtime_context().get_node_id()
         self._agent = Agent(

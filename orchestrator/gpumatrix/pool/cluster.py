@@ -20,8 +20,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import gpumatrix
 from gpumatrix.errors import PoolError
 from gpumatrix.pool import LEAVING_THREAD, actor, shipping
+from gpumatrix.pool.events import PoolEvent
 from gpumatrix.pool.link import Link
-from gpumatrix.pool.news import News
 from gpumatrix.pool.private import NAME_LABEL
 
 _WATCH_SECONDS = 1.0
@@ -38,7 +38,7 @@ class Cluster:
         priority: int,
         private: Mapping[str, Mapping[str, str]] | None,
         environ: Mapping[str, str],
-        tell: Callable[[News], None],
+        tell: Callable[[PoolEvent], None],
     ) -> None:
         """``private`` gives each node of a private Ray what it has beyond ``environ``."""
         _connect(address)

@@ -10,11 +10,11 @@ from typing import Any
 
 import ray
 
-from gpumatrix import messages as m
+from gpumatrix.devices.inventory import Inventory
 from gpumatrix.errors import GpumatrixError
-from gpumatrix.pool.news import News, NodeDown, NodeUp
+from gpumatrix.model import messages as m
+from gpumatrix.pool.events import NodeDown, NodeUp, PoolEvent
 from gpumatrix.pool.shipping import Tree, parcels
-from gpumatrix.runner.inventory import Inventory
 from gpumatrix.text import first_line
 
 _POLL_SECONDS = 1.0
@@ -30,7 +30,7 @@ class Link:
         boot: tuple[Any, ...],
         trees: Mapping[str, Tree],
         silence: float,
-        tell: Callable[[News], None],
+        tell: Callable[[PoolEvent], None],
     ) -> None:
         self.name = name
         self.inventory: Inventory | None = None
@@ -90,7 +90,7 @@ class Link:
                 self._pass_on(events)
                 self.has_results = self.has_results or m.Finished in map(type, events)
 
-    def _pass_on(self, news: News) -> None:
+    def _pass_on(self, news: PoolEvent) -> None:
         with self._lock:
             if not self.is_cut:
                 self._tell(news)

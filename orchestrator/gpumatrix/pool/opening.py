@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from gpumatrix.pool.news import News
+from gpumatrix.devices.inventory import SIMULATE_VARIABLE
+from gpumatrix.pool.events import PoolEvent
 from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, PrivateRay
-from gpumatrix.runner.inventory import SIMULATE_VARIABLE
 
 if TYPE_CHECKING:
     from gpumatrix.pool.cluster import Cluster
@@ -42,7 +42,7 @@ class Pool:
             # Or Ray learns its own address by aiming a socket at a public name server.
             self._settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 
-    def connect(self, priority: int, tell: Callable[[News], None]) -> Cluster:
+    def connect(self, priority: int, tell: Callable[[PoolEvent], None]) -> Cluster:
         os.environ.update(self._settings)  # some are read when ray is imported
         from gpumatrix.pool.cluster import Cluster
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpumatrix.errors import PoolError
-from gpumatrix.runner.reaper import python_command
+from gpumatrix.node.process.reaper import python_command
 
 #: A Ray label that gives a node another name than its host's.
 NAME_LABEL = "gpumatrix/name"

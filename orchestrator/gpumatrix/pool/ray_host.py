@@ -17,7 +17,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from gpumatrix.runner import reaper
+from gpumatrix.node.process import reaper
 
 _NODE: dict[str, Any] = {
     "node_ip_address": "127.0.0.1",

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from gpumatrix.runner.inventory import Unit
+from gpumatrix.model import Device
 
 _FIRST_ANSWER = 20.0
 _NEXT_ANSWER = 3.0
@@ -31,13 +31,13 @@ class Reservations:
         )
         self._held: dict[str, Any] = {}
 
-    def reserve(self, units: Collection[Unit]) -> set[str]:
-        wanted = {name: unit.id for unit in units for name in _names(unit)}
+    def reserve(self, devices: Collection[Device]) -> set[str]:
+        wanted = {name: device.id for device in devices for name in _names(device)}
         free = ray._private.state.available_resources_per_node().get(self._node, {}).get("GPU", 0)
         holders = [self._holder.remote() for _ in range(int(free))]
         asked = {holder.gpu.remote(): holder for holder in holders}
         deadline = time.monotonic() + _FIRST_ANSWER
-        while asked and not all(unit.id in self._held for unit in units):
+        while asked and not all(device.id in self._held for device in devices):
             ready, _ = ray.wait(list(asked), timeout=max(0.0, deadline - time.monotonic()))
             if not ready:
                 break
@@ -50,15 +50,13 @@ class Reservations:
             holders.remove(holder)
         for holder in holders:
             ray.kill(holder)
-        return {unit.id for unit in units if unit.id in self._held}
+        return {device.id for device in devices if device.id in self._held}
 
     def free(self, device: str) -> None:
         if holder := self._held.pop(device, None):
             ray.kill(holder)
 
 
-def _names(unit: Unit) -> list[str]:
+def _names(device: Device) -> list[str]:
     """Ray names a GPU as the node's own device mask does, or else by its number."""
-    if unit.card is None:
-        return [str(unit.position)]
-    return [str(unit.card.index), unit.card.uuid or ""]
+    return [str(device.index), device.uuid or ""]

@@ -12,9 +12,17 @@ from typing import NamedTuple
 
 import gpumatrix
 from gpumatrix.errors import PoolError, UsageError
-from gpumatrix.runner.trees import IGNORE_FILE, Entry, digest_of, walk
+from gpumatrix.node.agent.trees import IGNORE_FILE, Entry, digest_of, walk
 
-_NODE_CODE = ("*.py", "runner/*.py", "pool/__init__.py", "pool/reservations.py")
+_NODE_CODE = (
+    "*.py",
+    "model/*.py",
+    "devices/**/*.py",
+    "plugin/**/*.py",
+    "node/**/*.py",
+    "pool/__init__.py",
+    "pool/reservations.py",
+)
 _MOST_BYTES = 4 << 30
 _PARCEL_BYTES = 16 << 20
 

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpumatrix.records import Finding, FindingKind, IncidentKind
+from gpumatrix.model import Finding, FindingKind, IncidentKind
 from gpumatrix.report import markdown
-from gpumatrix.report.compose import summary_of
-from gpumatrix.report.gate import grouped
 from gpumatrix.store import Store
+from gpumatrix.summary.compose import summary_of
+from gpumatrix.summary.gate import grouped
 from gpumatrix.text import clean
 
 _MOST_OF_A_LEVEL = 10  # GitHub shows no more for one step

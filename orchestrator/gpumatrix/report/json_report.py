@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from gpumatrix.records import Attempt, Measurement, Result
-from gpumatrix.report.status import Grid, verdict_of
+from gpumatrix.model import Attempt, Measurement, Result
 from gpumatrix.store import Store
 from gpumatrix.store.rows import safe
+from gpumatrix.summary.status import Grid, verdict_of
 
 FORMAT = 1
 _encode = json.JSONEncoder(allow_nan=False).encode

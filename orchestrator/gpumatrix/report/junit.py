@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from gpumatrix.records import BAD_OUTCOMES, FindingKind, Outcome, Result, Run, Verdict
-from gpumatrix.report import wording
-from gpumatrix.report.status import Grid, verdict_of
+from gpumatrix.model import BAD_OUTCOMES, FindingKind, Outcome, Result, Run, Verdict
 from gpumatrix.store import Store
+from gpumatrix.summary import wording
+from gpumatrix.summary.status import Grid, verdict_of
 from gpumatrix.text import first_line, printable
 
 _ENTITIES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"}

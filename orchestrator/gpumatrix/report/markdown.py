@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpumatrix.report.status import Grid, describe
-from gpumatrix.report.summary import SIMULATED, Entry, Summary
-from gpumatrix.report.wording import excerpt, one_line
+from gpumatrix.summary.run import SIMULATED, Entry, Summary
+from gpumatrix.summary.status import Grid, describe
+from gpumatrix.summary.wording import excerpt, one_line
 
 #: GitHub takes 65,536 characters in a comment.
 MOST_BYTES = 60_000

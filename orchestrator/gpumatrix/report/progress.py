@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
-from gpumatrix.records import Incident, Outcome, Result, Verdict
+from gpumatrix.engine.progress import Counts, Progress
+from gpumatrix.model import Incident, Result, Verdict
 from gpumatrix.text import first_line, printable
-
-Counts = Mapping[str, Mapping[Outcome, int]]
 
 _LINE_SECONDS = 15.0
 _FAILURES_SHOWN = 20
@@ -20,23 +19,6 @@ _FAILURES_SHOWN = 20
 def progress_for(stream: TextIO | None = None) -> Progress:
     stream = stream or sys.stderr
     return _Bars(stream) if stream.isatty() else _Lines(stream)
-
-
-class Progress:
-    """Shows nothing."""
-
-    @contextlib.contextmanager
-    def shown(self, simulated: bool, incidents: Sequence[Incident]) -> Iterator[None]:
-        yield
-
-    def update(
-        self,
-        planned: Mapping[str, int],
-        counts: Counts,
-        failing: Sequence[Result],
-        waiting: Mapping[str, str],
-    ) -> None:
-        """All but ``failing``, which holds what is new, are by hardware."""
 
 
 class _Lines(Progress):

@@ -9,11 +9,11 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpumatrix.records import Run
-from gpumatrix.report.status import VERDICT_TONES, Grid, describe, is_running, verdict_of
-from gpumatrix.report.summary import SIMULATED, Entry, Summary
-from gpumatrix.report.wording import excerpt, moment, one_line
+from gpumatrix.model import Run
 from gpumatrix.store import Store
+from gpumatrix.summary.run import SIMULATED, Entry, Summary
+from gpumatrix.summary.status import VERDICT_TONES, Grid, describe, is_running, verdict_of
+from gpumatrix.summary.wording import excerpt, moment, one_line
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 _LOG_LINES = 24

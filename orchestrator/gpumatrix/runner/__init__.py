@@ -1,1 +1,1 @@
-"""What runs on a node: pytest processes, their supervision, and the pytest plugin."""
+"""Only the earlier name of the pytest plugin is left here."""

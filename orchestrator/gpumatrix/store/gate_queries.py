@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
-from gpumatrix.records import BAD_OUTCOMES, Result
+from gpumatrix.model import BAD_OUTCOMES, Result, ResultKey, Target
 from gpumatrix.store import rows
 from gpumatrix.store.store import Store
 from gpumatrix.store.tables import measurements, results, tests
@@ -29,29 +29,29 @@ def failed_lately(store: Store, *, simulated: bool) -> set[str]:
         return {rows.test_name(name, exact) for name, exact in connection.execute(query)}
 
 
-def timed_tests(store: Store, run_id: int) -> list[tuple[str, str, str]]:
-    """The suite, hardware and id of each of a run's tests that measured something."""
+def timed_tests(store: Store, run_id: int) -> list[ResultKey]:
+    """A run's tests that measured something."""
     query = (
-        select(tests.c.suite, measurements.c.hardware, tests.c.name, tests.c.exact)
+        select(tests.c.suite, tests.c.variant, measurements.c.hardware, tests.c.name, tests.c.exact)
         .join_from(measurements, tests, tests.c.id == measurements.c.test_id)
         .where(measurements.c.run_id == run_id)
         .distinct()
     )
     with store.reading() as connection:
         found = connection.execute(query)
-        return sorted((s, hardware, rows.test_name(*name)) for s, hardware, *name in found)
+        return sorted(ResultKey(Target(*row[:3]), rows.test_name(*row[3:])) for row in found)
 
 
-def results_for(store: Store, run_id: int, keys: Collection[tuple[str, str, str]]) -> list[Result]:
-    """A run's results for these suites, hardware and ids, by whichever way reads less."""
+def results_for(store: Store, run_id: int, keys: Collection[ResultKey]) -> list[Result]:
+    """A run's results for these keys, by whichever way reads less."""
     if not keys:
         return []
     stored = sum(outcomes.total() for outcomes in store.counts(run_id).values())
     if len(keys) * _ROWS_FOR_A_QUERY > stored:
         wanted = set(keys)
-        return [r for r in store.results(run_id) if (r.suite, r.hardware, r.test) in wanted]
+        return [r for r in store.results(run_id) if r.key in wanted]
     return [
         result
-        for suite, hardware, test in keys
-        for result in store.results(run_id, suite=suite, hardware=hardware, test=test)
+        for target, test in keys
+        for result in store.results(run_id, **target._asdict(), test=test)
     ]

@@ -1,4 +1,4 @@
-"""The queries behind ``gpumatrix.history``. Only a benchmark's points reach back without limit."""
+"""The queries behind history. Only a benchmark's points reach back without limit."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, func, or_, select
 
-from gpumatrix.records import Facts, Outcome, Result, RunKind
+from gpumatrix.analysis.history import Point, Series, SeriesKey
+from gpumatrix.model import Facts, Outcome, Result, RunKind
 from gpumatrix.store import rows
 from gpumatrix.store.database import insert_rows
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.tables import (
+    TEST_COLUMNS,
     acceptances,
     facts,
     measurements,
@@ -23,7 +25,6 @@ from gpumatrix.store.tables import (
     tallies,
     tests,
 )
-from gpumatrix.verdict.history import Point, Series, SeriesKey
 
 
 class Past(NamedTuple):
@@ -170,7 +171,7 @@ def outcome_counts(
 def _results(
     connection: Connection, run_id: int, *conditions: ColumnElement[bool]
 ) -> Iterator[tuple[int, Result]]:
-    query = select(results, tests.c.suite, tests.c.name, tests.c.exact)
+    query = select(results, *TEST_COLUMNS)
     query = query.join(tests, tests.c.id == results.c.test_id)
     for row in connection.execute(query.where(results.c.run_id == run_id, *conditions)):
         yield row.test_id, rows.to_result(row)

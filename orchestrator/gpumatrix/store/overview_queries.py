@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, func, not_, or_, select
 
-from gpumatrix.records import Outcome, Run, RunKind, Verdict
+from gpumatrix.model import Outcome, Run, RunKind, Verdict
 from gpumatrix.store import Store, rows
 from gpumatrix.store.run_queries import Tally
 from gpumatrix.store.tables import findings, runs, tallies
@@ -117,7 +117,7 @@ def tallies_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, list[Tally
     found = defaultdict(list)
     with store.reading() as connection:
         for row in connection.execute(select(tallies).where(tallies.c.run_id.in_(run_ids))):
-            found[row[0]].append(Tally(row[1], row[2], Outcome(row[3]), *row[4:]))
+            found[row[0]].append(Tally.of(row))
     return found
 
 

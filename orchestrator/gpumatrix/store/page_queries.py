@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, case, cast, func, or_, select
 
-from gpumatrix.records import BAD_OUTCOMES, Measurement, Outcome, Result, RunKind
+from gpumatrix.model import BAD_OUTCOMES, Measurement, Outcome, Result, RunKind
 from gpumatrix.store import Store, rows
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.run_queries import CAUSE
-from gpumatrix.store.tables import attempts, measurements, results, runs, tests
+from gpumatrix.store.tables import TEST_COLUMNS, attempts, measurements, results, runs, tests
 
 _BAD = [str(outcome) for outcome in BAD_OUTCOMES]
 _DOUBTFUL = [str(outcome) for outcome in (Outcome.XPASSED, Outcome.NOT_RUN, Outcome.FLAKY)]
@@ -68,7 +68,7 @@ def tests_of(
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
         page = connection.execute(query.offset(offset).limit(limit)).all()
-        whole = select(results, t.suite, t.name, t.exact).join(tests, t.id == r.test_id)
+        whole = select(results, *TEST_COLUMNS).join(tests, t.id == r.test_id)
         for chunk in chunks(test_id for test_id, _ in page):
             for row in connection.execute(whole.where(r.run_id == run_id, r.test_id.in_(chunk))):
                 found[row.test_id][row.hardware] = rows.to_result(row)
@@ -86,7 +86,7 @@ def test_id(store: Store, suite: str, test: str) -> int | None:
 def past_results(store: Store, test: int, run_ids: Sequence[int]) -> dict[int, dict[str, Result]]:
     """One test's results by run and hardware."""
     r, t = results.c, tests.c
-    query = select(results, t.suite, t.name, t.exact).join(tests, t.id == r.test_id)
+    query = select(results, *TEST_COLUMNS).join(tests, t.id == r.test_id)
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
         for row in connection.execute(query.where(r.run_id.in_(run_ids), r.test_id == test)):

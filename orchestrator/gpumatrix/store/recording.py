@@ -7,22 +7,23 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection, delete, select
 
-from gpumatrix.records import BAD_OUTCOMES, Outcome, Result
+from gpumatrix.model import BAD_OUTCOMES, Outcome, Result
 from gpumatrix.store import rows, tables
 from gpumatrix.store.database import insert_rows
 from gpumatrix.store.rows import Values, chunks, safe
 
+_TestName = tuple[str, str, str]  # a row of ``tests``: suite, node id and variant
 _Batch = Mapping[tuple[int, str], Result]  # by test id and hardware
-# Changes to the number and the seconds of each suite, hardware, outcome, rule and fails_run.
+# Changes to the number and the seconds of each target, outcome, rule and fails_run.
 _Changes = defaultdict[Values, list[float]]
 
 
 def record(connection: Connection, run_id: int, simulated: bool, results: Iterable[Result]) -> None:
     """The caller holds the run's row locked, so nobody else changes its tallies meanwhile."""
     results = list(results)
-    ids = _test_ids(connection, {(result.suite, result.test) for result in results})
+    ids = _test_ids(connection, {(r.suite, r.test, r.variant) for r in results})
     # In key order: near rows share pages, and two writers never wait for each other in a ring.
-    keyed = {(ids[r.suite, r.test], safe(r.hardware)): r for r in results}
+    keyed = {(ids[r.suite, r.test, r.variant], safe(r.hardware)): r for r in results}
     batch = {key: keyed[key] for key in sorted(keyed)}
     changes: _Changes = defaultdict(lambda: [0, 0.0])
     _remove_earlier(connection, run_id, batch, changes)
@@ -32,9 +33,9 @@ def record(connection: Connection, run_id: int, simulated: bool, results: Iterab
     _update_tallies(connection, run_id, changes)
 
 
-def _test_ids(connection: Connection, names: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
-    wanted = {rows.digest(*name): name for name in names}
-    ids: dict[tuple[str, str], int] = {}
+def _test_ids(connection: Connection, names: set[_TestName]) -> dict[_TestName, int]:
+    wanted = {rows.test_digest(*name): name for name in names}
+    ids: dict[_TestName, int] = {}
 
     def look_up() -> None:
         t = tables.tests
@@ -62,8 +63,8 @@ def _remove_earlier(connection: Connection, run_id: int, batch: _Batch, changes:
                 )
             ).all()
             for test_id, outcome, rule, fails_run, duration in earlier:
-                suite = safe(batch[test_id, hardware].suite)
-                change = changes[suite, hardware, outcome, rule or "", fails_run]
+                target = map(safe, batch[test_id, hardware].target)
+                change = changes[*target, outcome, rule or "", fails_run]
                 change[0] -= 1
                 change[1] -= duration
             if earlier:
@@ -83,7 +84,9 @@ def _add_results(connection: Connection, run_id: int, batch: _Batch, changes: _C
     for (test_id, hardware), result in batch.items():
         values = rows.result_values(result)
         outcome, fails_run, duration, rule = values[:4]
-        change = changes[safe(result.suite), hardware, outcome, rule or "", fails_run]
+        change = changes[
+            safe(result.suite), safe(result.variant), hardware, outcome, rule or "", fails_run
+        ]
         change[0] += 1
         change[1] += duration
         new.append((run_id, test_id, hardware, *values))

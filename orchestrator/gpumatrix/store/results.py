@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from gpumatrix.records import Attempt, Facts, Measurement, Result
+from gpumatrix.model import Attempt, Facts, Measurement, Result
 from gpumatrix.store import rows
-from gpumatrix.store.tables import attempts, facts, measurements, results, tests
+from gpumatrix.store.tables import TEST_COLUMNS, attempts, facts, measurements, results, tests
 
 
 def stream(
@@ -22,9 +22,9 @@ def stream(
     by_hardware: bool = False,
     limit: int | None = None,
 ) -> Iterator[Result]:
-    middle = [results.c.hardware, tests.c.name]
+    middle = [results.c.hardware, tests.c.variant, tests.c.name]
     query = (
-        select(results, tests.c.suite, tests.c.name, tests.c.exact)
+        select(results, *TEST_COLUMNS)
         .join(tests, tests.c.id == results.c.test_id)
         .where(results.c.run_id == run_id, *conditions)
         .order_by(tests.c.suite, *(middle if by_hardware else reversed(middle)))

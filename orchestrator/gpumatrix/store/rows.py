@@ -11,20 +11,35 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from gpumatrix.records import Attempt, Facts, Measurement, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.model import (
+    DEFAULT_VARIANT,
+    Attempt,
+    Facts,
+    Measurement,
+    Outcome,
+    Result,
+    Run,
+    RunKind,
+    Verdict,
+)
 from gpumatrix.text import printable
 
 T = TypeVar("T")
 Values = tuple[Any, ...]
 
-_RUN_JSON = ("hardware", "suites", "time_spent", "request", "rules")
+_RUN_JSON = ("hardware", "suites", "time_spent", "request", "rules", "variants")
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 def digest(*parts: str) -> int:
-    """A 64-bit key; ``digest(suite, test)`` finds a row of ``tests``."""
+    """A 64-bit key."""
     data = "\0".join(parts).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def test_digest(suite: str, test: str, variant: str = DEFAULT_VARIANT) -> int:
+    """Finds a row of ``tests``. Rows from before there were variants keep theirs."""
+    return digest(suite, test) if variant == DEFAULT_VARIANT else digest(variant, "", suite, test)
 
 
 def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
@@ -58,9 +73,10 @@ def seconds(value: float) -> float:
     return float(value) if math.isfinite(value) else 0.0
 
 
-def test_values(suite: str, test: str) -> Values:
+def test_values(suite: str, test: str, variant: str) -> Values:
     name = safe(test)
-    return digest(suite, test), safe(suite), name, None if name == test else _encode(test)
+    exact = None if name == test else _encode(test)
+    return test_digest(suite, test, variant), safe(suite), name, exact, safe(variant)
 
 
 def test_name(name: str, exact: str | None) -> str:
@@ -105,13 +121,14 @@ def result_values(result: Result) -> Values:
         safe(result.polluter),
         to_json(result.params),
         safe(result.message),
+        bool(result.confirmed),
     )
 
 
 def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
-    """A ``Result`` from the columns of ``results`` followed by a test's suite, name and exact."""
+    """A ``Result`` from the columns of ``results`` followed by ``TEST_COLUMNS``."""
     _, _, hardware, outcome, fails, duration, rule, cause, polluter, params, message = row[:11]
-    suite, name, exact = row[11:]
+    confirmed, suite, variant, name, exact = row[11:]
     return Result(
         test=test_name(name, exact),
         suite=suite,
@@ -125,6 +142,8 @@ def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
         params=_mapping(params),
         polluter=polluter,
         attempts=attempts,
+        variant=variant,
+        confirmed=confirmed,
     )
 
 

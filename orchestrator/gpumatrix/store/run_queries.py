@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from gpumatrix.records import BAD_OUTCOMES, Measurement, Outcome, Result
+from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Measurement, Outcome, Result, Target
 from gpumatrix.store import Store, rows
 from gpumatrix.store import results as reader
 from gpumatrix.store.tables import attempts, measurements, results, tallies, tests
@@ -26,6 +26,17 @@ class Tally(NamedTuple):
     fails_run: bool
     results: int
     seconds: float
+    variant: str = DEFAULT_VARIANT
+
+    @classmethod
+    def of(cls, row: Any) -> Tally:
+        """From a whole row of ``tallies``."""
+        _, suite, variant, hardware, outcome, rule, fails_run, number, seconds = row
+        return cls(suite, hardware, Outcome(outcome), rule, fails_run, number, seconds, variant)
+
+    @property
+    def target(self) -> Target:
+        return Target(self.suite, self.variant, self.hardware)
 
 
 class Measured(NamedTuple):
@@ -58,7 +69,7 @@ def tallies_of(store: Store, run_id: int) -> list[Tally]:
     query = select(tallies).where(tallies.c.run_id == run_id).order_by(*tallies.primary_key)
     with store.reading() as connection:
         found = connection.execute(query).all()
-    return [Tally(row[1], row[2], Outcome(row[3]), *row[4:]) for row in found]
+    return [Tally.of(row) for row in found]
 
 
 #: What failures are grouped by.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -13,7 +14,8 @@ from typing import Any, Self
 from sqlalchemy import Connection, Table, delete, func, select, update
 
 from gpumatrix.errors import StoreError, UsageError
-from gpumatrix.records import (
+from gpumatrix.model import (
+    DEFAULT_VARIANT,
     Comparison,
     Device,
     Facts,
@@ -25,6 +27,7 @@ from gpumatrix.records import (
     Result,
     Run,
     RunKind,
+    Target,
     Verdict,
 )
 from gpumatrix.store import recording, rows, tables, versions
@@ -92,7 +95,8 @@ class Store:
         self._database.compact()
 
     def begin_run(self, run: Run) -> Run:
-        """Store a new run, and return it with its id."""
+        """Store a new run, and return it with its id and its UUID."""
+        run = replace(run, uuid=run.uuid or str(uuid.uuid4()))
         statement = tables.runs.insert().values(**rows.run_values(run), pruned=False, changes=0)
         with self.writing() as connection:
             run_id = connection.execute(statement.returning(tables.runs.c.id)).scalar_one()
@@ -100,8 +104,9 @@ class Store:
 
     def update_run(self, run: Run) -> None:
         statement = update(tables.runs).where(tables.runs.c.id == run.id)
+        values = {name: value for name, value in rows.run_values(run).items() if name != "uuid"}
         with self.writing() as connection:
-            if not connection.execute(statement.values(rows.run_values(run))).rowcount:
+            if not connection.execute(statement.values(values)).rowcount:
                 raise self._no_run(run.id)
 
     def run(self, run_id: int) -> Run:
@@ -148,7 +153,7 @@ class Store:
             return bool(connection.scalar(select(c.pruned).where(c.id == run_id)))
 
     def record(self, run_id: int, results: Sequence[Result]) -> None:
-        """A result replaces an earlier one of its suite, test and hardware, attempts included."""
+        """A result replaces an earlier one with its key, attempts included."""
         if not results:
             return
         c = tables.runs.c
@@ -173,18 +178,21 @@ class Store:
         with_attempts: bool = True,
         by_hardware: bool = False,
         limit: int | None = None,
+        variant: str | None = None,
     ) -> Iterator[Result]:
         """Stream results in order of suite, then test and hardware, or hardware and test."""
         r, t = tables.results.c, tables.tests.c
         wanted = [
             (t.suite, suite),
+            (t.variant, variant),
             (r.hardware, hardware),
             (t.name, test),
             (r.fails_run, fails_run),
         ]
         conditions = [column == safe(value) for column, value in wanted if value is not None]
         if suite is not None and test is not None:
-            conditions.append(t.digest == rows.digest(suite, test))
+            variants = self._variants(run_id) if variant is None else [variant]
+            conditions.append(t.digest.in_([rows.test_digest(suite, test, v) for v in variants]))
         if outcomes is not None:
             conditions.append(r.outcome.in_([str(outcome) for outcome in outcomes]))
         with self.reading() as connection:
@@ -198,10 +206,16 @@ class Store:
             )
 
     def counts(self, run_id: int) -> dict[tuple[str, str], Counter[Outcome]]:
-        """Outcomes by suite and hardware."""
+        """Outcomes by suite and hardware, summed over variants."""
         counts: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+        for target, outcomes in self.counts_by_target(run_id).items():
+            counts[target.suite, target.hardware] += outcomes
+        return dict(counts)
+
+    def counts_by_target(self, run_id: int) -> dict[Target, Counter[Outcome]]:
+        counts: dict[Target, Counter[Outcome]] = defaultdict(Counter)
         for row in self._rows(tables.tallies, run_id):
-            counts[row["suite"], row["hardware"]][Outcome(row["outcome"])] += row["results"]
+            counts[_target(row)][Outcome(row["outcome"])] += row["results"]
         return dict(counts)
 
     def failing(self, run_id: int) -> int:
@@ -211,13 +225,16 @@ class Store:
         with self.reading() as connection:
             return int(connection.scalar(query) or 0)
 
-    def durations(self, suite: str, hardware: str, simulated: bool = False) -> dict[str, float]:
+    def durations(
+        self, suite: str, hardware: str, simulated: bool = False, variant: str = DEFAULT_VARIANT
+    ) -> dict[str, float]:
         """How long each test took when it last ran on this hardware."""
         d, t = tables.durations.c, tables.tests.c
         query = (
             select(t.name, t.exact, d.seconds)
             .join_from(tables.durations, tables.tests, t.id == d.test_id)
             .where(d.simulated == simulated, d.hardware == safe(hardware), t.suite == safe(suite))
+            .where(t.variant == safe(variant))
         )
         with self.reading() as connection:
             found = connection.execute(query)
@@ -228,13 +245,22 @@ class Store:
         with self.reading() as connection:
             return list(reader.facts_by_id(connection, run_id).values())
 
-    def set_planned(self, run_id: int, suite: str, hardware: str, count: int) -> None:
-        row = (run_id, safe(suite), safe(hardware), count)
+    def set_planned(
+        self, run_id: int, suite: str, hardware: str, count: int, variant: str = DEFAULT_VARIANT
+    ) -> None:
+        row = (run_id, safe(suite), safe(variant), safe(hardware), count)
         with self.writing() as connection:
             insert_rows(connection, tables.planned, [row], "replace")
 
     def planned(self, run_id: int) -> dict[tuple[str, str], int]:
-        return {(r["suite"], r["hardware"]): r["tests"] for r in self._rows(tables.planned, run_id)}
+        """The number of planned results by suite and hardware, summed over variants."""
+        planned: Counter[tuple[str, str]] = Counter()
+        for target, number in self.planned_by_target(run_id).items():
+            planned[target.suite, target.hardware] += number
+        return dict(planned)
+
+    def planned_by_target(self, run_id: int) -> dict[Target, int]:
+        return {_target(row): row["tests"] for row in self._rows(tables.planned, run_id)}
 
     def add_devices(self, run_id: int, devices: Iterable[Device]) -> None:
         self._add(tables.devices, run_id, devices, "replace")
@@ -281,6 +307,9 @@ class Store:
         with self.reading() as connection:
             return [rows.to_run(row) for row in connection.execute(query.limit(limit))]
 
+    def _variants(self, run_id: int) -> set[str]:
+        return {target.variant for target in self.counts_by_target(run_id)}
+
     def _no_run(self, run_id: int) -> UsageError:
         hint = "`gpumatrix report --list` shows the runs"
         return UsageError(f"store {self.location}: there is no run {run_id}", hint)
@@ -303,6 +332,10 @@ class Store:
         with self.reading() as connection:
             found = connection.execute(query.order_by(*table.primary_key))
             return [dict(row) for row in found.mappings()]
+
+
+def _target(row: dict[str, Any]) -> Target:
+    return Target(row["suite"], row["variant"], row["hardware"])
 
 
 def _own_columns(table: Table) -> list[Any]:

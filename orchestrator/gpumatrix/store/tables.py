@@ -21,7 +21,11 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
+    true,
 )
+
+from gpumatrix.model import DEFAULT_VARIANT
 
 metadata = MetaData()
 
@@ -36,6 +40,11 @@ def _serial() -> Column[Any]:
 
 def _required(name: str, kind: Any = Text) -> Column[Any]:
     return Column(name, kind, nullable=False)
+
+
+def _added(name: str, default: Any, kind: Any = Text) -> Column[Any]:
+    """A column that a migration has added, and the value that it gave to the older rows."""
+    return Column(name, kind, nullable=False, server_default=default)
 
 
 runs = Table(
@@ -62,6 +71,9 @@ runs = Table(
     _required("time_spent"),  # JSON
     _required("request"),  # JSON
     _required("rules"),  # JSON
+    _added("variants", f'["{DEFAULT_VARIANT}"]'),  # JSON
+    _added("uuid", ""),
+    Index("runs_by_uuid", "uuid", unique=True),
     Index("runs_by_kind", "kind", "id"),
     Index("runs_by_verdict", "kind", "verdict", "id"),
     Index("runs_by_track", "kind", "profile", "partial", "interrupted", "simulated"),
@@ -70,17 +82,22 @@ runs = Table(
     sqlite_autoincrement=True,  # a number is never given twice
 )
 
+#: A test of a suite in one variant. With a hardware, its id is a ``ResultKey``.
 tests = Table(
     "tests",
     metadata,
     _serial(),
-    # Of suite and name (``rows.digest``): a node id may be too long for PostgreSQL to index.
+    # From ``rows.test_digest``: a node id may be too long for PostgreSQL to index.
     _required("digest", BigInteger),
     _required("suite"),
     _required("name"),
     Column("exact", Text),  # JSON; only where the node id had to be escaped to give ``name``
+    _added("variant", DEFAULT_VARIANT),
     Index("tests_by_digest", "digest", unique=True),
 )
+
+#: What ``rows.to_result`` reads after the columns of ``results``.
+TEST_COLUMNS = (tests.c.suite, tests.c.variant, tests.c.name, tests.c.exact)
 
 results = Table(
     "results",
@@ -96,6 +113,7 @@ results = Table(
     Column("polluter", Text),
     _required("params"),  # JSON
     _required("message"),
+    _added("confirmed", true(), Boolean),
     Index("results_by_outcome", "run_id", "outcome"),
     sqlite_with_rowid=False,
 )
@@ -169,6 +187,7 @@ tallies = Table(
     metadata,
     _key("run_id"),
     _key("suite", Text),
+    _key("variant", Text),
     _key("hardware", Text),
     _key("outcome", Text),
     _key("rule", Text),  # empty for none
@@ -195,6 +214,7 @@ planned = Table(
     metadata,
     _key("run_id"),
     _key("suite", Text),
+    _key("variant", Text),
     _key("hardware", Text),
     _required("tests", Integer),
 )
@@ -212,6 +232,10 @@ devices = Table(
     Column("memory", BigInteger),
     Column("driver", Text),
     _required("simulated", Boolean),
+    Column("vendor", Text),
+    Column("arch", Text),
+    _added("one_process", false(), Boolean),
+    _added("workers", "1", Integer),
 )
 
 incidents = Table(
@@ -227,6 +251,7 @@ incidents = Table(
     Column("test", Text),
     _required("message"),
     _required("log"),
+    Column("variant", Text),
     Index("incidents_by_run", "run_id"),
 )
 
@@ -240,6 +265,7 @@ findings = Table(
     _required("hardware"),
     _required("suite"),
     _required("message"),
+    _added("variant", DEFAULT_VARIANT),
     Index("findings_by_run", "run_id"),
 )
 
@@ -257,6 +283,7 @@ comparisons = Table(
     *(Column(name, Double) for name in ("ratio", "low", "high", "base_seconds", "head_seconds")),
     _required("pairs", Integer),
     _required("flags"),  # JSON
+    _added("variant", DEFAULT_VARIANT),
     Index("comparisons_by_run", "run_id"),
 )
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from alembic.config import Config
 
 #: Every migration, oldest first.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 version_table = Table(
     "gpumatrix_version", MetaData(), Column("version_num", String(32), primary_key=True)

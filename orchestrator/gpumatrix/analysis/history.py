@@ -1,0 +1,188 @@
+"""What a benchmark's series of nightly timings says: its changes, baseline and regression."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from gpumatrix.model import Facts
+
+if TYPE_CHECKING:
+    from gpumatrix.analysis.changepoints import Segment
+
+#: Four standard errors of a median. Hundreds of series are looked at every night, and the
+#: stretches that are compared were chosen for how much they differ.
+_SIGMAS = 4 * 1.25
+
+
+class Point(NamedTuple):
+    run_id: int
+    seconds: float
+    commit: str | None = None
+    facts: Facts | None = None
+
+
+class SeriesKey(NamedTuple):
+    suite: str
+    test: str
+    hardware: str
+    name: str = ""
+
+
+class Stretch(NamedTuple):
+    first_run: int
+    last_run: int
+    level: float
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A step between two runs. Its cause is in previous_commit..commit, or in ``environment``."""
+
+    run_id: int
+    previous_run_id: int
+    commit: str | None
+    previous_commit: str | None
+    ratio: float  # the time after it over the time before
+    environment: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    suite: str
+    test: str
+    hardware: str
+    name: str
+    run_id: int  # of the latest point
+    seconds: float  # the latest point
+    points: int
+    baseline: float  # the best level that has held since the last acceptance
+    level: float  # of the latest stretch
+    noise: float  # one point's relative standard deviation
+    threshold: float
+    regression: Literal["step", "drift"] | None = None
+    since_run: int | None = None  # where the open regression began
+    unconfirmed: bool = False  # the latest point is slow, but too few are to call it a change
+    segments: tuple[Stretch, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def ratio(self) -> float:
+        return self.level / self.baseline
+
+    @property
+    def label(self) -> str:
+        return f"{self.test} ({self.name})" if self.name else self.test
+
+    def as_json(self) -> dict[str, Any]:
+        return {**asdict(self), "ratio": self.ratio}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Series:
+        changes = (
+            Change(**{**one, "environment": {k: tuple(v) for k, v in one["environment"].items()}})
+            for one in data["changes"]
+        )
+        own = {name: value for name, value in data.items() if name in cls.__dataclass_fields__}
+        nested = {"segments": tuple(Stretch(*one) for one in data["segments"])}
+        return cls(**{**own, **nested, "changes": tuple(changes)})
+
+
+def analyse(
+    key: SeriesKey,
+    points: Sequence[Point],
+    threshold: float,
+    *,
+    accepted_run: int | None = None,
+    was_open: bool = False,
+) -> Series:
+    """Judge a series from all its points, so that no old level is ever forgotten."""
+    from gpumatrix.analysis.changepoints import segment
+
+    found = segment([point.seconds for point in points])
+    segments, latest = found.segments, points[-1]
+    baseline, later = _starting_point(points, segments, accepted_run)
+    watch = _Watch(baseline, threshold, found.noise)
+    for one in later:
+        watch.see(one, open_before=was_open and one is segments[-1])
+    level = segments[-1].level
+    excess = math.log(latest.seconds / level)
+    return Series(
+        *key,
+        run_id=latest.run_id,
+        seconds=latest.seconds,
+        points=len(points),
+        baseline=watch.baseline.level,
+        level=level,
+        noise=found.noise,
+        threshold=threshold,
+        regression=watch.regression,
+        since_run=points[watch.since].run_id if watch.regression else None,
+        unconfirmed=len(points) > 5 and excess > max(math.log1p(threshold), 5 * found.noise),
+        segments=tuple(
+            Stretch(points[one.start].run_id, points[one.stop - 1].run_id, one.level)
+            for one in segments
+        ),
+        changes=tuple(
+            _change(points[after.start - 1], points[after.start], after.level / before.level)
+            for before, after in itertools.pairwise(segments)
+            if after.abrupt
+        ),
+    )
+
+
+def _starting_point(
+    points: Sequence[Point], segments: Sequence[Segment], accepted_run: int | None
+) -> tuple[Segment, Sequence[Segment]]:
+    """The first baseline, and the segments that are held against it."""
+    stop = sum(point.run_id <= accepted_run for point in points) if accepted_run else 0
+    if not stop:
+        return segments[0], segments[1:]
+    # What was accepted is the level as it was then, not what its stretch has become since.
+    index = next(index for index, one in enumerate(segments) if stop <= one.stop)
+    start = segments[index].start
+    level = statistics.median(point.seconds for point in points[start:stop])
+    return replace(segments[index], stop=stop, level=level), segments[index:]
+
+
+class _Watch:
+    """Follows a series from level to level. Its baseline only ever goes down."""
+
+    def __init__(self, baseline: Segment, threshold: float, noise: float) -> None:
+        self.baseline = self._previous = baseline
+        self.regression: Literal["step", "drift"] | None = None
+        self.since = 0
+        self._threshold, self._noise = math.log1p(threshold), noise
+
+    def see(self, segment: Segment, *, open_before: bool) -> None:
+        change = math.log(segment.level / self.baseline.level)
+        doubt = _SIGMAS * self._noise * math.sqrt(1 / len(segment) + 1 / len(self.baseline))
+        # Closing takes more than opening did, or a regression at the threshold would flicker.
+        still_slow = change >= self._threshold / 2
+        if self.regression:
+            self.regression = self.regression if still_slow else None
+        elif change >= max(self._threshold, doubt) or (open_before and still_slow):
+            self._open(segment, change)
+        if change < -doubt:
+            self.baseline = segment
+        self._previous = segment
+
+    def _open(self, segment: Segment, change: float) -> None:
+        own = math.log(segment.level / self._previous.level)
+        if segment.abrupt and own >= change * 2 / 3:
+            self.regression, self.since = "step", segment.start
+        else:
+            self.regression, self.since = "drift", min(self.baseline.stop, segment.stop - 1)
+
+
+def _change(before: Point, after: Point, ratio: float) -> Change:
+    environment = {}
+    if before.facts and after.facts:
+        old, new = before.facts.versions, after.facts.versions
+        pairs = {key: (old.get(key), new.get(key)) for key in old | new}
+        environment = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    return Change(after.run_id, before.run_id, after.commit, before.commit, ratio, environment)

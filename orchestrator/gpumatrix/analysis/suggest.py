@@ -1,0 +1,254 @@
+"""Describes a set of tests in the terms of rules, and writes the rules for a group of failures."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from gpumatrix.errors import UsageError
+from gpumatrix.matrix.hardware import CATALOGUE
+from gpumatrix.matrix.load import parse_matrix
+from gpumatrix.matrix.rule import Expect, Rule, When
+from gpumatrix.model import Outcome, Result
+from gpumatrix.text import file_of, first_line
+
+Tests = Mapping[str, Mapping[str, str]]  # each test's parameters, by its id
+
+EXPECTATION = {
+    Outcome.FAILED: Expect.FAIL,
+    Outcome.ERROR: Expect.FAIL,
+    Outcome.CRASHED: Expect.CRASH,
+    Outcome.TIMEOUT: Expect.TIMEOUT,
+    Outcome.FAULTED: Expect.FAULT,
+}
+_FEW = 3  # so many ids are clearer, and narrower, than a wildcard
+_MOST_SELECTIONS = 6
+_ERROR_WORDS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    tests: tuple[str, ...]
+    params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    excepted: tuple[str, ...] = ()
+
+    def as_rule(self) -> Rule:
+        return Rule("", self.tests, Expect.FAIL, "", self.excepted, self.params)
+
+    def __str__(self) -> str:
+        params = ", ".join(f"{name}={'|'.join(values)}" for name, values in self.params.items())
+        words = [", ".join(self.tests), f"with {params}" if params else ""]
+        words.append(f"except {', '.join(self.excepted)}" if self.excepted else "")
+        return " ".join(filter(None, words))
+
+
+def describe(inside: Tests, outside: Tests) -> list[Selection]:
+    """Few selections that together hold the tests ``inside`` and none of those ``outside``."""
+    others = _by_function(outside)
+    merged: dict[str, list[Selection]] = defaultdict(list)
+    for function, members in sorted(_by_function(inside).items()):
+        one = _describe_function(function, members, others.get(function, {}))
+        merged[json.dumps(one.params)].append(one)
+    if len(merged) > _MOST_SELECTIONS:  # no pattern to it: a list is easier to read, and to match
+        return [Selection(tuple(sorted(inside)))]
+    open_files = {file_of(test) for test in outside}
+    return [
+        Selection(
+            _whole_files([test for one in alike for test in one.tests], open_files),
+            alike[0].params,
+            tuple(test for one in alike for test in one.excepted),
+        )
+        for alike in merged.values()
+    ]
+
+
+def describe_by_hardware(
+    inside: Iterable[Result], outside: Iterable[Result]
+) -> list[tuple[tuple[str, ...], Selection]]:
+    """Selections with the hardware on which each holds. A test on both sides is inside."""
+    members, others = _by_hardware(inside), _by_hardware(outside)
+    found: dict[str, tuple[tuple[str, ...], Selection]] = {}
+    for hardware, tests in sorted(members.items()):
+        rest = {test: params for test, params in others[hardware].items() if test not in tests}
+        for selection in describe(tests, rest):
+            earlier, _ = found.get(repr(selection), ((), selection))
+            found[repr(selection)] = ((*earlier, hardware), selection)
+    return list(found.values())
+
+
+def suggest(failures: Sequence[Result], others: Iterable[Result], taken: Collection[str]) -> str:
+    """YAML, to paste under ``rules:``, that covers failures of one kind and none of ``others``.
+
+    ``taken`` are the ids in use. The text is empty if no rule can tell the two apart, which
+    takes test ids that hold a ``*`` themselves.
+    """
+    files = {file_of(result.test) for result in failures}
+    failing = {(result.test, result.hardware) for result in failures}
+    # A rule means nothing for a test that skips itself, so sparing it would only add clutter.
+    near = [r for r in others if file_of(r.test) in files and r.outcome is not Outcome.SKIPPED]
+    shared = any((result.test, result.hardware) in failing for result in near)
+    expect = EXPECTATION[failures[0].outcome]
+    error = None if expect is Expect.TIMEOUT else _error([result.message for result in failures])
+    rules, ids = [], set(taken)
+    for hardware, selection in describe_by_hardware(failures, near):
+        ids.add(rule_id := _fresh_id(hardware, selection, expect, ids))
+        when = When({"hardware": hardware})
+        # A test that fails in one suite and passes in another can only have a lenient rule.
+        rules.append(
+            replace(
+                selection.as_rule(),
+                id=rule_id,
+                when=when,
+                expect=expect,
+                error=error,
+                strict=not shared,
+            )
+        )
+    text = "".join(f"{line}\n" for rule in rules for line in _yaml(rule))
+    rest = [result for result in near if (result.test, result.hardware) not in failing]
+    return text if _is_exact(text, failures, rest) else ""
+
+
+def _by_hardware(results: Iterable[Result]) -> defaultdict[str, dict[str, Mapping[str, str]]]:
+    grouped: defaultdict[str, dict[str, Mapping[str, str]]] = defaultdict(dict)
+    for result in results:
+        grouped[result.hardware][result.test] = result.params
+    return grouped
+
+
+def _by_function(tests: Tests) -> dict[str, dict[str, Mapping[str, str]]]:
+    """By the id up to and with its opening bracket."""
+    grouped: dict[str, dict[str, Mapping[str, str]]] = defaultdict(dict)
+    for test, params in tests.items():
+        file, separator, rest = test.partition("::")
+        grouped[file + separator + "".join(rest.partition("[")[:2])][test] = params
+    return grouped
+
+
+def _describe_function(function: str, inside: Tests, outside: Tests) -> Selection:
+    one_by_one, every = Selection(tuple(sorted(inside))), (f"{function}*]",)
+    if not function.endswith("["):
+        return one_by_one
+    choices = [Selection(every, _telling_params(inside, outside))]
+    if len(inside) > max(_FEW, 2 * len(outside)):
+        choices.append(Selection(every, excepted=tuple(sorted(outside))))
+    choices.insert(0 if len(inside) == 1 else len(choices), one_by_one)
+    return next((one for one in choices if _separates(one, inside, outside)), one_by_one)
+
+
+def _telling_params(inside: Tests, outside: Tests) -> dict[str, tuple[str, ...]]:
+    """The values found inside, of as few parameters as it takes to leave out the rest."""
+    names = set.intersection(*(set(params) for params in inside.values()))
+    values = {name: {params[name] for params in inside.values()} for name in sorted(names)}
+    chosen: dict[str, tuple[str, ...]] = {}
+    left = list(outside.values())
+    while left and values:
+        kept = {name: [p for p in left if p.get(name) in values[name]] for name in values}
+        name = min(kept, key=lambda name: (len(kept[name]), len(values[name])))
+        chosen[name] = tuple(sorted(values.pop(name), key=lambda value: (len(value), value)))
+        left = kept[name]
+    return dict(sorted(chosen.items()))
+
+
+def _separates(selection: Selection, inside: Tests, outside: Tests) -> bool:
+    rule = selection.as_rule()
+    return all(rule.selects(*test) for test in inside.items()) and not any(
+        rule.selects(*test) for test in outside.items()
+    )
+
+
+def _whole_files(patterns: Sequence[str], open_files: Collection[str]) -> tuple[str, ...]:
+    by_file: dict[str, list[str]] = defaultdict(list)
+    for pattern in patterns:
+        by_file[file_of(pattern)].append(pattern)
+    return tuple(
+        pattern
+        for file, own in by_file.items()
+        for pattern in ([f"{file}::*"] if len(own) > _FEW and file not in open_files else own)
+    )
+
+
+def _error(messages: Sequence[str]) -> str | None:
+    """The words with which all messages start; numbers and paths change from run to run."""
+    templates = [
+        [r"\S+" if re.search(r"[\d/]", word) else re.escape(word) for word in line.split()]
+        for line in {first_line(message)[:400] for message in messages}
+    ]
+    columns = zip(*templates, strict=False)
+    words = [same[0] for same in takewhile(lambda c: len(set(c)) == 1, columns)][:_ERROR_WORDS]
+    while words:
+        pattern = " ".join(words)
+        if words[-1] != r"\S+" and all(re.search(pattern, message) for message in messages):
+            return pattern
+        words.pop()
+    return None
+
+
+def _fresh_id(
+    hardware: Sequence[str], selection: Selection, expect: Expect, taken: Collection[str]
+) -> str:
+    subject = selection.tests[0].partition("[")[0].removesuffix("::*").removesuffix(".py")
+    subject = re.split("::|/", subject)[-1].removeprefix("test_")
+    stem = "-".join(
+        re.findall("[a-z0-9]+", f"{' '.join(hardware)} {subject[:60]} {expect}".lower())
+    )
+    numbered = (f"{stem}-{number}" for number in range(2, len(taken) + 3))
+    return stem if stem not in taken else next(one for one in numbered if one not in taken)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'" if text.isprintable() else json.dumps(text)
+
+
+def _yaml(rule: Rule) -> Iterator[str]:
+    def flow(values: Sequence[str]) -> str:
+        inner = ", ".join(v if re.fullmatch(r"0|[1-9]\d*", v) else _quoted(v) for v in values)
+        return inner if len(values) == 1 else f"[{inner}]"
+
+    yield f"  - id: {rule.id}"
+    for key, patterns in (("tests", rule.tests), ("except", rule.excepted)):
+        if len(patterns) == 1:
+            yield f"    {key}: {_quoted(patterns[0])}"
+        elif patterns:
+            yield f"    {key}:"
+            yield from (f"      - {_quoted(pattern)}" for pattern in patterns)
+    if rule.params:
+        pairs = (
+            f"{name if name.isidentifier() and name.lower() != 'null' else _quoted(name)}: "
+            + flow(values)
+            for name, values in rule.params.items()
+        )
+        yield f"    params: {{{', '.join(pairs)}}}"
+    hardware = rule.when.conditions["hardware"]
+    own = ", ".join(name for name in hardware if name not in CATALOGUE)
+    note = f"  # needs {own} under 'hardware'" if own else ""
+    yield f"    when: {{hardware: {flow(hardware)}}}{note}"
+    yield f"    expect: {rule.expect}"
+    if rule.error:
+        yield f"    error: {_quoted(rule.error)}"
+    if not rule.strict:
+        yield "    strict: false"
+    yield "    reason: Not explained yet."
+
+
+def _is_exact(text: str, failures: Sequence[Result], others: Sequence[Result]) -> bool:
+    """Read the text back as a user's file would be read."""
+    hardware = json.dumps(sorted({result.hardware for result in failures}))
+    try:
+        content = f"version: 1\nhardware: {hardware}\nrules:\n{text}".encode()
+        rules = parse_matrix(content).rules
+    except (UsageError, UnicodeError):
+        return False
+
+    def covered(result: Result) -> bool:
+        return any(
+            rule.when.admits("hardware", result.hardware)
+            and rule.selects(result.test, result.params)
+            for rule in rules
+        )
+
+    return all(map(covered, failures)) and not any(map(covered, others))

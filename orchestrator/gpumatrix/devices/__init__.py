@@ -1,0 +1,1 @@
+"""A machine's GPUs, as their vendors' libraries describe them."""

@@ -1,0 +1,68 @@
+"""Holds a job's results and incidents until they are written, and counts them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from gpumatrix.engine.sinks import Sink
+from gpumatrix.model import Incident, Outcome, Result, ResultKey, Target
+
+_BATCH = 2000
+# A flood of different incidents, such as a stray process for each test, is cut off here.
+_INCIDENTS_OF_A_KIND = 100
+
+
+class ResultBuffer:
+    """Writes to ``sink`` in batches. Nothing is stored before ``flush`` or a full batch."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._results: list[Result] = []
+        self._incidents: list[Incident] = []
+        self._told: set[tuple[object, ...]] = set()
+        self._told_of: Counter[object] = Counter()
+        self._revisable: dict[ResultKey, Outcome] = {}
+        self._stored: Counter[Target] = Counter()  # planned, with what a resumed run has done
+        #: The tests that this job is to run.
+        self.planned: Counter[Target] = Counter()
+        #: Outcomes by hardware.
+        self.counts: dict[str, Counter[Outcome]] = defaultdict(Counter)
+        #: Confirmed failures. Whoever shows them empties the list.
+        self.failing: list[Result] = []
+        self.executed = False
+
+    def plan(self, target: Target, total: int, remaining: int) -> None:
+        """Of ``total`` more tests in the run's plan, this job is to run ``remaining``."""
+        self._stored[target] += total
+        self.planned[target] += remaining
+        self._sink.planned(target, self._stored[target])
+
+    def add(self, result: Result) -> None:
+        """A test that went wrong may get a second result, if its card proves to be bad."""
+        self._results.append(result)
+        counts = self.counts[result.hardware]
+        if self._revisable and (earlier := self._revisable.pop(result.key, None)):
+            counts[earlier] -= 1
+        elif "::" not in result.test:  # a whole file
+            self.plan(result.target, 1, 1)
+        counts[result.outcome] += 1
+        if len(result.attempts) > 1 or result.failures:
+            self._revisable[result.key] = result.outcome
+        self.executed |= bool(result.attempts)
+        if result.fails_run and result.confirmed:
+            self.failing.append(result)
+        if len(self._results) >= _BATCH:
+            self.flush()
+
+    def tell(self, incident: Incident) -> None:
+        """An incident that repeats an earlier one is dropped."""
+        key = (incident.kind, incident.message, incident.hardware, incident.suite, incident.variant)
+        kind = (incident.kind, incident.effect)
+        if key not in self._told and self._told_of[kind] < _INCIDENTS_OF_A_KIND:
+            self._told.add(key)
+            self._told_of[kind] += 1
+            self._incidents.append(incident)
+
+    def flush(self) -> None:
+        self._sink.record(self._results, self._incidents)
+        self._results, self._incidents = [], []

@@ -1,0 +1,129 @@
+"""Applies the rules: to collected tests before they run, and to what the scheduler has settled."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from datetime import date
+
+from gpumatrix.analysis.rules import Judge
+from gpumatrix.engine.request import Job
+from gpumatrix.engine.result_buffer import ResultBuffer
+from gpumatrix.matrix import Hardware, Matrix
+from gpumatrix.model import Attempt, Facts, Outcome, Result, ResultKey, Target
+from gpumatrix.model.failure import cause_of
+from gpumatrix.model.messages import Collected, Planned
+from gpumatrix.scheduler.state import Selection, Settled
+from gpumatrix.text import file_of
+
+
+class RulePolicy:
+    """The scheduler's ``Policy``: which tests run, and what their outcomes mean.
+
+    Tests in ``done`` have a result from an earlier part of the run. Results go to ``buffer``.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        job: Job,
+        buffer: ResultBuffer,
+        durations: Callable[[Target], Mapping[str, float]],
+        done: Mapping[Target, Collection[str]],
+    ) -> None:
+        self._matrix, self._job, self._buffer = matrix, job, buffer
+        self._durations, self._done = durations, done
+        self._judge = Judge(matrix.rules, date.today())
+        self._facts: dict[Target, Facts] = {}
+        self._failures = 0
+        self._maxfail = 0
+        #: With this set, tests are kept here and none is run.
+        self.collected: dict[Target, list[Planned]] | None = None
+        self.rootdirs: dict[str, str] = {}
+        #: Set once the run should stop.
+        self.stop_reason: str | None = None
+
+    def select(self, target: Target, collected: Collected, facts: Facts | None) -> Selection:
+        facts = self._facts[target] = facts or self._facts_of(target)
+        self._maxfail = collected.maxfail
+        self.rootdirs[target.suite] = collected.rootdir
+        if self.collected is not None:
+            self.collected[target] = collected.tests
+            return Selection(())
+        tests = collected.tests
+        if self._job.only is not None:
+            only = set(self._job.only[target])
+            tests = [t for t in tests if t.id in only or file_of(t.id) in only]
+        done = self._done.get(target, ())
+        remaining = [test for test in tests if test.id not in done]
+        self._buffer.plan(target, len(tests), len(remaining))
+        runnable = []
+        for test in remaining:
+            if self._judge.skip_rule(test.id, test.params, facts):
+                self.settle(Settled(target, test, Outcome.SKIPPED))
+            else:
+                runnable.append(test)
+        first = self._job.first
+        rank = (lambda test: first(ResultKey(target, test))) if first else None
+        return Selection(runnable, self._durations(target), rank)
+
+    def wants_retry(self, test: Planned, attempt: Attempt) -> bool:
+        facts = attempt.facts or Facts("")
+        return self._judge.wants_retry(
+            test.id, test.params, facts, attempt.outcome, attempt.message
+        )
+
+    def settle(self, settled: Settled) -> None:
+        """Judge an outcome, and pass its result on."""
+        result = self._judged(settled)
+        self._buffer.add(result)
+        if result.fails_run and result.confirmed:
+            self._on_failure(result)
+
+    def _on_failure(self, result: Result) -> None:
+        self._failures += 1
+        stops = self._job.fail_fast
+        if stops(result) if callable(stops) else stops:
+            self.stop_reason = "the run stopped at its first failure (--fail-fast)"
+        elif self._failures == self._maxfail:
+            self.stop_reason = f"the run stopped, as pytest's --maxfail={self._maxfail} asks"
+
+    def _facts_of(self, target: Target) -> Facts:
+        return self._facts.get(target) or self._hardware(target.hardware).facts()
+
+    def _hardware(self, name: str) -> Hardware:
+        return self._matrix.hardware.get(name) or Hardware(name)
+
+    def _judged(self, settled: Settled) -> Result:
+        target, test, attempts = settled.target, settled.test, settled.attempts
+        suite, variant, hardware = target
+        deciding = next((a for a in reversed(attempts) if not a.discounted), None)
+        facts = (deciding and deciding.facts) or self._facts_of(target)
+        judged = self._judge.judge(test.id, test.params, facts, settled.outcome, settled.message)
+        if deciding and deciding.measurements:
+            attempts = tuple(self._with_rooflines(attempt, hardware) for attempt in attempts)
+        return Result(
+            test.id,
+            suite,
+            hardware,
+            judged.outcome,
+            judged.fails_run,
+            judged.rule,
+            f"{judged.message}\n{settled.note}".strip() if settled.note else judged.message,
+            deciding.duration if deciding else 0.0,
+            cause_of(judged.outcome, settled.message),
+            test.params,
+            settled.polluter,
+            attempts,
+            variant,
+            settled.confirmed,
+        )
+
+    def _with_rooflines(self, attempt: Attempt, hardware: str) -> Attempt:
+        """Only a real GPU's own timer says anything about its roofline."""
+        roofline = self._hardware(hardware).roofline
+        measurements = tuple(
+            dataclasses.replace(m, roofline=roofline(m)) if m.timer == "events" else m
+            for m in attempt.measurements
+        )
+        return dataclasses.replace(attempt, measurements=measurements)

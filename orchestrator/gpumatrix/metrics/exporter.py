@@ -1,0 +1,88 @@
+"""What a scrape returns: the last run of each profile, running runs, and recent gates."""
+
+from __future__ import annotations
+
+import statistics
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+
+from gpumatrix.metrics import catalogue, figures
+from gpumatrix.metrics.catalogue import Families, Sample, sample
+from gpumatrix.model import FindingKind, Run, RunKind, Verdict
+from gpumatrix.store import Store, overview_queries
+from gpumatrix.store.overview_queries import Track
+from gpumatrix.summary.status import SILENCE_SECONDS, Grid
+from gpumatrix.workflows import history
+
+_RECENT_GATES = 100
+
+
+class Exporter:
+    """Makes the text of a scrape from a store. Any thread may call ``scrape``."""
+
+    content_type = "text/plain; version=0.0.4; charset=utf-8"
+
+    def __init__(self, simulated: bool = False) -> None:
+        """With ``simulated``, such runs appear too, under profiles that end in ":simulated"."""
+        self._simulated = simulated
+        self._lock = threading.Lock()
+        # Comparing with earlier runs is the one part that reads single results.
+        self._compared: dict[Track, tuple[object, list[Sample]]] = {}
+
+    def scrape(self, store: Store | None) -> bytes:
+        with self._lock:
+            samples = catalogue.capped(self._samples(store) if store else ())
+        return generate_latest(Families.of(samples))
+
+    def _samples(self, store: Store) -> Iterator[Sample]:
+        yield from self._progress(store)
+        yield from _gates(store)
+        tracks = [t for t in overview_queries.tracks(store) if self._simulated or not t.simulated]
+        states = {s: history.benchmark_states(store, s) for s in {t.simulated for t in tracks}}
+        yield sample("dropped_series", len(tracks[catalogue.MOST_PROFILES :]))
+        for track in tracks[: catalogue.MOST_PROFILES]:
+            for run in overview_queries.latest(store, track, finished=True):
+                yield from figures.of_run(store, run)
+                yield from figures.last_success(store, run)
+                yield from figures.benchmarks(store, run, states[track.simulated])
+                if not track.partial:
+                    yield from self._against_earlier(store, track, run)
+
+    def _against_earlier(self, store: Store, track: Track, run: Run) -> list[Sample]:
+        version = run.id, run.finished, overview_queries.changes(store, run.id)
+        if track not in self._compared or self._compared[track][0] != version:
+            self._compared[track] = version, list(figures.against_earlier(store, run))
+        return self._compared[track][1]
+
+    def _progress(self, store: Store) -> Iterator[Sample]:
+        running = [
+            run
+            for run in overview_queries.running(store, time.time() - SILENCE_SECONDS)
+            if run.kind is not RunKind.PROBE and (self._simulated or not run.simulated)
+        ]
+        for kind in (RunKind.RUN, RunKind.GATE):
+            yield sample("runs_in_progress", sum(run.kind is kind for run in running), kind)
+        tests: Counter[tuple[str, str, str]] = Counter()
+        for run in running:
+            profile = Track.of(run).label
+            for (_, hardware), cell in Grid.load(store, run).cells.items():
+                tests[profile, hardware, "planned"] += cell.counts.total() + cell.unfinished
+                tests[profile, hardware, "done"] += cell.counts.total()
+                tests[profile, hardware, "failing"] += cell.failing.total()
+        yield from (sample("progress_tests", number, *key) for key, number in tests.items())
+
+
+def _gates(store: Store) -> Iterator[Sample]:
+    gates = store.runs(kind=RunKind.GATE, simulated=False, finished=True, limit=_RECENT_GATES)
+    found = overview_queries.findings_by_run(store, [gate.id for gate in gates])
+    for verdict in Verdict:
+        yield sample("recent_gates", sum(gate.verdict is verdict for gate in gates), verdict)
+    for kind in FindingKind:
+        yield sample("recent_gate_findings", sum(kinds[kind] for kinds in found.values()), kind)
+    if seconds := [gate.ended - gate.started for gate in gates]:
+        yield sample("recent_gate_duration_seconds", statistics.median(seconds), "median")
+        yield sample("recent_gate_duration_seconds", max(seconds), "max")

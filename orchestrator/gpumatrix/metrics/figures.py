@@ -1,0 +1,134 @@
+"""The samples that one finished run gives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpumatrix.metrics import catalogue
+from gpumatrix.metrics.catalogue import Sample, sample
+from gpumatrix.model import IncidentKind, Outcome, Run, Verdict
+from gpumatrix.store import Store, overview_queries, run_queries
+from gpumatrix.store.overview_queries import Track
+from gpumatrix.store.run_queries import Measured
+from gpumatrix.summary.status import Grid, verdict_of
+from gpumatrix.workflows import history
+
+States = Mapping[tuple[str, str, str, str], history.Series]
+
+_ABSENCES = {
+    IncidentKind.MISSING_HARDWARE,
+    IncidentKind.NOTHING_EXECUTED,
+    IncidentKind.INVISIBLE_DEVICE,
+}
+
+
+def of_run(store: Store, run: Run) -> Iterator[Sample]:
+    """What a run says by itself, benchmarks aside."""
+    profile = Track.of(run).label
+    grid = Grid.load(store, run)
+    yield from _outcomes(profile, grid)
+    yield from _times(profile, run)
+    yield from _pool(profile, store, run, grid)
+
+
+def against_earlier(store: Store, run: Run) -> Iterator[Sample]:
+    summary = history.summarize(store, run.id, most_suggestions=0)
+    if summary is None or not summary.runs:
+        return
+    profile, cells = Track.of(run).label, store.counts(run.id)
+    new = Counter((turn.suite, turn.hardware) for turn in summary.newly_failing)
+    unrun = Counter(one.suite for one in summary.skipped_everywhere)
+    for cell in cells:
+        yield sample("new_failures", new[cell], profile, *cell)
+    for suite in dict.fromkeys(suite for suite, _ in cells):
+        yield sample("tests_skipped_everywhere", unrun[suite], profile, suite)
+
+
+def last_success(store: Store, run: Run) -> Iterator[Sample]:
+    track = Track.of(run)
+    for passed in overview_queries.latest(store, track, verdict=Verdict.PASS, until=run.id):
+        yield sample("last_success_timestamp_seconds", passed.ended, track.label)
+
+
+def benchmarks(store: Store, run: Run, states: States) -> Iterator[Sample]:
+    track = Track.of(run)
+    profile = track.label
+    if track.partial or track.gate:
+        states = {}  # history speaks of whole runs
+    found = run_queries.measured(store, run.id)
+    unique = {(*one[:3], one.measurement.name): one for one in found}
+    regressed = {key for key, state in states.items() if state.regression}
+    for number, key in enumerate(sorted(unique, key=lambda key: key not in regressed)):
+        values = _speeds(unique[key], states.get(key))
+        if number >= catalogue.MOST_BENCHMARKS:
+            yield sample("dropped_series", len(values))
+            continue
+        labels = sample("", 0, profile, key[0], key[2], key[1], key[3]).labels
+        yield from (Sample(f"benchmark_{name}", labels, value) for name, value in values.items())
+    if not (track.partial or track.gate):
+        yield from _regressions(profile, run, list(regressed), set(unique))
+
+
+def _regressions(
+    profile: str, run: Run, regressed: Sequence[tuple[str, ...]], measured: set[tuple[str, ...]]
+) -> Iterator[Sample]:
+    # A night without some hardware closes no regression there; a benchmark's removal does.
+    heard = {(key[0], key[2]) for key in measured}
+    opened = Counter(
+        key[2]
+        for key in regressed
+        if key in measured or (key[0] in run.suites and (key[0], key[2]) not in heard)
+    )
+    for hardware in dict.fromkeys([*run.hardware, *sorted(hardware for _, hardware in heard)]):
+        yield sample("open_regressions", opened[hardware], profile, hardware)
+
+
+def _speeds(measured: Measured, state: history.Series | None) -> dict[str, float]:
+    m = measured.measurement
+    values = {
+        "time_seconds": m.seconds,
+        "tflops": m.tflops,
+        "bytes_per_second": m.bytes / m.seconds if m.bytes else None,
+        "roofline_ratio": m.roofline,
+        "baseline_ratio": m.seconds / state.baseline if state else None,
+        "regression": float(bool(state.regression)) if state else None,
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _outcomes(profile: str, grid: Grid) -> Iterator[Sample]:
+    seconds = dict.fromkeys(grid.cells, 0.0)
+    stale: Counter[tuple[str, str]] = Counter()
+    for tally in grid.tallies:
+        seconds[tally.suite, tally.hardware] += tally.seconds
+        if tally.rule and tally.outcome is Outcome.XPASSED:
+            stale[tally.rule, tally.hardware] += tally.results
+    for key, cell in grid.cells.items():
+        yield from (sample("tests", cell.counts[o], profile, *key, o) for o in Outcome)
+        yield sample("failing_tests", cell.failing.total(), profile, *key)
+        yield sample("test_time_seconds", seconds[key], profile, *key)
+    yield sample("stale_rules", len({rule for rule, _ in stale}), profile)
+    yield from (sample("stale_rule_tests", n, profile, *key) for key, n in stale.items())
+
+
+def _times(profile: str, run: Run) -> Iterator[Sample]:
+    yield from (sample("run_verdict", int(v is verdict_of(run)), profile, v) for v in Verdict)
+    yield sample("last_run_timestamp_seconds", run.ended, profile)
+    yield sample("run_duration_seconds", run.ended - run.started, profile)
+    spent = run.time_spent
+    yield from (sample("device_time_seconds", s, profile, use) for use, s in spent.items())
+    if (held := sum(spent.values()) - spent.get("queue", 0)) > 0:
+        busy = spent.get("tests", 0) + spent.get("retries", 0)
+        yield sample("device_busy_ratio", busy / held, profile)
+
+
+def _pool(profile: str, store: Store, run: Run, grid: Grid) -> Iterator[Sample]:
+    incidents = store.incidents(run.id)
+    devices = Counter(device.hardware for device in store.devices(run.id))
+    absent = {i.hardware for i in incidents if i.kind in _ABSENCES}
+    for hardware in grid.hardware:
+        yield sample("devices", devices[hardware], profile, hardware)
+        yield sample("hardware_missing", int(hardware in absent), profile, hardware)
+    bad = {(i.hardware or "", i.device or "") for i in incidents if i.kind is IncidentKind.BAD_CARD}
+    yield from (sample("device_quarantined", 1, profile, *card) for card in sorted(bad))

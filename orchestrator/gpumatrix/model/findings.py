@@ -1,0 +1,62 @@
+"""What a gate learns by comparing a change with its base."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target
+
+
+class FindingKind(StrEnum):
+    NEW_FAILURE = "new_failure"
+    BROKEN_ON_BASE = "broken_on_base"
+    FIXED = "fixed"
+    FLAKY = "flaky"
+    SLOWER = "slower"
+    FASTER = "faster"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What a gate found out about a test by comparing base and head."""
+
+    kind: FindingKind
+    test: str
+    hardware: str
+    suite: str = ""
+    message: str = ""
+    variant: str = DEFAULT_VARIANT
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(Target(self.suite, self.variant, self.hardware), self.test)
+
+    @classmethod
+    def about(cls, key: ResultKey, kind: FindingKind, message: str) -> Finding:
+        suite, variant, hardware = key.target
+        return cls(kind, key.test, hardware, suite, message, variant)
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """A gate's timing of one measurement on both sides, whether or not it is a finding."""
+
+    test: str
+    hardware: str
+    suite: str
+    name: str
+    verdict: str  # "slower", "faster", "inconclusive" or "same"
+    ratio: float  # head's time over base's
+    low: float
+    high: float
+    base_seconds: float
+    head_seconds: float
+    pairs: int
+    flags: tuple[str, ...] = ()
+    variant: str = DEFAULT_VARIANT
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(Target(self.suite, self.variant, self.hardware), self.test)

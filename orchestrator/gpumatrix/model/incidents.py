@@ -1,0 +1,62 @@
+"""What goes wrong in a run, or is worth knowing, and is no test's outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpumatrix.model.keys import DEFAULT_VARIANT, Target
+from gpumatrix.model.outcomes import Verdict
+
+
+class IncidentKind(StrEnum):
+    MISSING_HARDWARE = "missing_hardware"
+    NOTHING_EXECUTED = "nothing_executed"
+    INVISIBLE_DEVICE = "invisible_device"
+    BAD_CARD = "bad_card"
+    NODE_LOST = "node_lost"
+    SETUP_FAILED = "setup_failed"
+    CANNOT_START = "cannot_start"
+    PROCESS_DIED = "process_died"
+    STRAY_PROCESS = "stray_process"
+    STOPPED = "stopped"
+    NOTE = "note"
+    SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """Something that the user should know and that is no test's outcome."""
+
+    kind: IncidentKind
+    message: str
+    effect: Verdict = Verdict.PASS  # the best verdict that the run can still get
+    hardware: str | None = None
+    suite: str | None = None
+    device: str | None = None
+    test: str | None = None
+    log: str = ""
+    variant: str | None = None
+
+    @classmethod
+    def on(
+        cls,
+        target: Target,
+        kind: IncidentKind,
+        message: str,
+        effect: Verdict = Verdict.PASS,
+        *,
+        device: str | None = None,
+        test: str | None = None,
+        log: str = "",
+    ) -> Incident:
+        """An incident that concerns one target."""
+        suite, variant, hardware = target
+        return cls(kind, message, effect, hardware, suite, device, test, log, variant)
+
+    @property
+    def target(self) -> Target | None:
+        """None where it concerns more than one."""
+        if self.suite and self.hardware:
+            return Target(self.suite, self.variant or DEFAULT_VARIANT, self.hardware)
+        return None

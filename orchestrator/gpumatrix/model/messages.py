@@ -1,0 +1,240 @@
+"""What the driver and a node's agent say to each other. Standard library only.
+
+A *worker* is one pytest process, known by a number that is never used twice in a session.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from gpumatrix.model import Attempt, Facts, Measurement, Outcome, Target
+
+
+class Source(NamedTuple):
+    """The tree that tests run in."""
+
+    root: str  # on the driver's machine
+    project: str  # the user's checkout: what an editable install points into
+    import_roots: tuple[str, ...] = ()  # relative to the root
+    digest: str | None = None  # set where nodes work on a shipped copy
+    outputs: tuple[str, ...] = ()  # relative paths that gpumatrix itself writes
+
+
+class Launch(NamedTuple):
+    """How to start the pytest processes of a target."""
+
+    target: Target
+    source: Source
+    arguments: tuple[str, ...]
+    python: str | None
+    env: Mapping[str, str]
+    setup: str | None
+    facts: Facts
+    timeout: float
+    collect_timeout: float
+    threads: int | None  # for each process, unless the environment says otherwise
+    run_uid: str
+
+
+class Planned(NamedTuple):
+    """A collected test."""
+
+    id: str
+    fingerprint: int = 0
+    params: Mapping[str, str] = {}
+    gpus: int = 1
+    exclusive: bool = False
+    group: str | None = None  # tests of one group share a process, in order
+
+
+# From the driver to an agent.
+
+
+class Acquire(NamedTuple):
+    device: str
+    ticket: int  # comes back with the lease, so that a late answer is not taken for a new one
+
+
+class Release(NamedTuple):
+    """Give a device back, or stop waiting for it."""
+
+    device: str
+
+
+class Inspect(NamedTuple):
+    device: str
+    canary: str | None = None
+    launch: Launch | None = None  # where the canary runs
+
+
+class Start(NamedTuple):
+    worker: int
+    launch: Launch
+    devices: tuple[str, ...]
+    alone: bool
+    files: frozenset[str] | None  # collect only these
+    skip_files: frozenset[str]  # these crash or hang on import
+    number: int  # the N of xdist's "gwN"
+    numbers: int
+    sharing: int  # processes that may share the device
+
+
+class Describe(NamedTuple):
+    """Ask a worker for what it has collected."""
+
+    worker: int
+
+
+class Assign(NamedTuple):
+    """Ids and fingerprints of tests to run next; none to end the process."""
+
+    worker: int
+    tests: tuple[tuple[str, int], ...]
+
+
+class Recall(NamedTuple):
+    """Take back what a worker has not begun."""
+
+    worker: int
+
+
+class Kill(NamedTuple):
+    worker: int
+
+
+class Forget(NamedTuple):
+    """End the fork servers of a source tree."""
+
+    root: str
+
+
+Command = Acquire | Release | Inspect | Start | Describe | Assign | Recall | Kill | Forget
+
+
+# From an agent to the driver.
+
+
+class Leased(NamedTuple):
+    device: str
+    ticket: int
+
+
+class Claim(StrEnum):
+    """How the best of the runs that wait for a device ranks against its holder."""
+
+    NONE = "none"
+    LATER = "later"
+    EARLIER = "earlier"  # the same priority, and started first
+    HIGHER = "higher"
+
+
+class Contested(NamedTuple):
+    device: str
+    claim: Claim
+
+
+class Inspected(NamedTuple):
+    device: str
+    problem: str | None
+
+
+class Ready(NamedTuple):
+    """A worker has collected, and waits."""
+
+    worker: int
+    facts: Facts
+    collection_seconds: float = 0.0
+
+
+class Finished(NamedTuple):
+    worker: int
+    test: str
+    outcome: Outcome
+    duration: float = 0.0
+    started: float = 0.0
+    message: str = ""
+    log: str = ""
+    phase: str = "call"
+    measurements: tuple[Measurement, ...] = ()
+    properties: Mapping[str, str] = {}
+
+    def attempt(self, device: str, facts: Facts | None) -> Attempt:
+        return Attempt(
+            self.outcome,
+            self.duration,
+            self.started,
+            device,
+            facts,
+            self.message,
+            self.log,
+            self.phase,
+            None,
+            self.measurements,
+            self.properties,
+        )
+
+
+class Collected(NamedTuple):
+    worker: int
+    tests: list[Planned]
+    files: list[Finished] = []  # noqa: RUF012 - files that failed or skipped as a whole
+    maxfail: int = 0
+    rootdir: str = "."  # what ids are relative to, from the source's root
+
+
+class BatchWanted(NamedTuple):
+    """A worker has begun all that it was given."""
+
+    worker: int
+
+
+class Returned(NamedTuple):
+    worker: int
+    number: int  # so many tests, from the end of its batch
+
+
+class Stage(StrEnum):
+    SETUP = "setup"  # the suite's setup command
+    START = "start"
+    COLLECT = "collect"
+    WAIT = "wait"
+    TEST = "test"
+    EXIT = "exit"
+
+
+class End(StrEnum):
+    CLEAN = "clean"
+    CRASHED = "crashed"
+    KILLED = "killed"  # by someone else, such as the kernel when memory runs out
+    TIMEOUT = "timeout"
+    USAGE = "usage"  # pytest refused its arguments
+    STOPPED = "stopped"  # as the driver asked
+    LOST = "lost"  # with its node
+
+
+class Stray(NamedTuple):
+    command: str
+    test: str | None
+
+
+class Exited(NamedTuple):
+    """A worker and all that it started are gone."""
+
+    worker: int
+    end: End = End.CLEAN
+    stage: Stage = Stage.EXIT
+    subject: str | None = None  # the test or the file that it was at
+    message: str = ""
+    log: str = ""
+    started: float = 0.0  # of that stage
+    duration: float = 0.0
+    strays: tuple[Stray, ...] = ()
+    invisible: str | None = None  # why the process could not see its GPU
+    facts: Facts | None = None  # for a process that did not live to tell its own
+
+
+Event = (
+    Leased | Contested | Inspected | Ready | Collected | BatchWanted | Finished | Returned | Exited
+)

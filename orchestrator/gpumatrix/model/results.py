@@ -1,0 +1,99 @@
+"""What became of a test: its attempts, its measurements and its one result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpumatrix.model.devices import Facts
+from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target
+from gpumatrix.model.outcomes import BAD_OUTCOMES, Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One timed function in one process."""
+
+    seconds: float  # the median of the samples
+    name: str = ""  # tells apart several measurements of one test
+    samples: tuple[float, ...] = ()  # an evenly thinned selection
+    flops: float | None = None
+    bytes: float | None = None
+    dtype: str | None = None  # picks the hardware's peak rate: "fp8", "bf16"
+    timer: str = "clock"  # "events" on a GPU
+    flags: tuple[str, ...] = ()  # reasons for doubt: "throttled", "foreign_process"
+    extra: Mapping[str, float] = field(default_factory=dict)
+    roofline: float | None = None  # share of the hardware's roofline; filled in by the driver
+
+    @property
+    def tflops(self) -> float | None:
+        return self.flops / self.seconds / 1e12 if self.flops and self.seconds else None
+
+    @property
+    def gbps(self) -> float | None:
+        return self.bytes / self.seconds / 1e9 if self.bytes and self.seconds else None
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """What happened when a test ran once, before any rule is applied."""
+
+    outcome: Outcome
+    duration: float = 0.0  # set-up, call and teardown
+    started: float = 0.0
+    device: str | None = None  # the id of the (first) device
+    facts: Facts | None = None
+    message: str = ""  # "AssertionError: ...", a skip's reason, or the signal
+    log: str = ""  # traceback or stack, and captured output; empty for a pass
+    phase: str = "call"  # or "collect", "setup", "teardown"
+    discounted: str | None = None  # why it does not count: "bad card", "shared device", ...
+    measurements: tuple[Measurement, ...] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)  # from record_property
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The one outcome of a test on a target, after retries and rules."""
+
+    test: str  # a pytest node id; a file's path where the file could not be collected
+    suite: str
+    hardware: str
+    outcome: Outcome
+    fails_run: bool = False  # a bad outcome, or a pass under a strict rule
+    rule: str | None = None  # the rule that decided the outcome
+    message: str = ""
+    duration: float = 0.0  # of the deciding attempt
+    cause: str = ""  # equal for results that went wrong in the same way; else empty
+    params: Mapping[str, str] = field(default_factory=dict)
+    polluter: str | None = None  # the test after which this one fails
+    attempts: tuple[Attempt, ...] = ()
+    variant: str = DEFAULT_VARIANT
+    confirmed: bool = True  # False for a failure that a stopped run had no time to retry
+
+    @property
+    def target(self) -> Target:
+        return Target(self.suite, self.variant, self.hardware)
+
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.target, self.test)
+
+    @property
+    def is_settled(self) -> bool:
+        """False for what a stopped run left undone, or had no time to retry."""
+        return self.confirmed and self.outcome is not Outcome.NOT_RUN
+
+    @property
+    def deciding(self) -> Attempt | None:
+        """The last attempt that counts."""
+        return next((a for a in reversed(self.attempts) if not a.discounted), None)
+
+    @property
+    def failures(self) -> list[Attempt]:
+        """The attempts that went wrong, and count."""
+        return [a for a in self.attempts if a.outcome in BAD_OUTCOMES and not a.discounted]
+
+    @property
+    def facts(self) -> Facts:
+        """Those of the deciding attempt, or else the hardware's name alone."""
+        return (self.deciding and self.deciding.facts) or Facts(self.hardware)

@@ -1,0 +1,63 @@
+"""A run's own record."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from gpumatrix.model.keys import DEFAULT_VARIANT
+from gpumatrix.model.outcomes import Verdict
+
+#: What a device's time goes to, in the order of a run.
+TIME_USES = ("queue", "startup", "collection", "tests", "retries", "idle")
+
+
+class RunKind(StrEnum):
+    RUN = "run"
+    GATE = "gate"  # the head side of a gate
+    PROBE = "probe"  # made for another command: a gate's base side, a step of a bisection
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A run's own record. ``id`` is 0 until the store has given one."""
+
+    id: int = 0
+    kind: RunKind = RunKind.RUN
+    profile: str | None = None
+    partial: bool = False  # narrowed by pytest arguments, or below its profile or matrix
+    simulated: bool = False
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+    base_commit: str | None = None  # a gate's merge base
+    started: float = 0.0
+    heartbeat: float = 0.0  # the driver's last sign of life, renewed every few seconds
+    finished: float | None = None
+    verdict: Verdict | None = None  # None while it runs, and after the driver was killed
+    interrupted: bool = False
+    hardware: tuple[str, ...] = ()  # planned, present or not
+    suites: tuple[str, ...] = ()
+    #: Device seconds for each of ``TIME_USES``.
+    time_spent: Mapping[str, float] = field(default_factory=dict)
+    #: What was asked for, as JSON values. "reproduce" maps each suite to the arguments of
+    #: ``gpumatrix run`` that come before a test's id and "--hardware NAME"; "pytest_args" follow.
+    request: Mapping[str, Any] = field(default_factory=dict)
+    #: The matrix's rules at the time, as JSON values.
+    rules: tuple[Mapping[str, Any], ...] = ()
+    variants: tuple[str, ...] = (DEFAULT_VARIANT,)
+    #: The same in every store that holds the run. Empty until a store has given one.
+    uuid: str = ""
+
+    @property
+    def ended(self) -> float:
+        """When it finished, or else when it was last heard of."""
+        return self.finished or max(self.heartbeat, self.started)
+
+    @property
+    def exit_code(self) -> int:
+        if self.interrupted:
+            return 130
+        return {Verdict.PASS: 0, Verdict.FAIL: 1}.get(self.verdict or Verdict.INCOMPLETE, 3)

@@ -1,0 +1,256 @@
+"""One run's agent on one node: it carries out the driver's commands and reports what happens."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import threading
+import traceback
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from gpumatrix.devices.discovery import with_mask
+from gpumatrix.devices.inventory import take_inventory
+from gpumatrix.errors import PoolError
+from gpumatrix.model import Device
+from gpumatrix.model import messages as m
+from gpumatrix.node.agent.host import Host
+from gpumatrix.node.agent.inspection import examine
+from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver
+from gpumatrix.node.agent.leases import Rank
+from gpumatrix.node.agent.servers import ForkServer
+from gpumatrix.node.agent.supervisor import Supervisor
+from gpumatrix.node.agent.trees import digest_of
+from gpumatrix.node.process.commands import Completed
+from gpumatrix.node.process.wire import Preload, Spawn
+
+_TICK = 0.1
+_SPAWN_TRIES = 3
+# Results are gathered for this long, unless something that the driver must answer comes first.
+_LINGER = 0.2
+
+
+class Agent:
+    """``send``, ``poll`` and ``close`` may be called from any thread."""
+
+    def __init__(
+        self,
+        name: str | None,
+        environ: Mapping[str, str],
+        lease_folder: Path,
+        rank: Rank,
+        reserver: Reserver | None = None,
+    ) -> None:
+        self.inventory = take_inventory(name, environ)
+        self.host = Host(environ)
+        self._devices = {device.id: device for device in self.inventory.devices}
+        self._leases = LeaseManager(
+            self.inventory.devices, lease_folder, rank, reserver, self._emit
+        )
+        self._servers: dict[tuple[str, str], ForkServer] = {}
+        self._setups: dict[tuple[str, str], asyncio.Future[Completed | None]] = {}
+        self._workers: dict[int, Supervisor | None] = {}  # None until it is spawned
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._events: list[m.Event] = []
+        self._urgent = False
+        self._broken: str | None = None
+        self._news = threading.Condition()
+        self._in_order = ThreadPoolExecutor(1)
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(ThreadPoolExecutor(256))
+        self._loop.set_exception_handler(self._on_error)
+        self._loop.call_soon(self._tick)
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def send(self, commands: Sequence[m.Command]) -> None:
+        self._loop.call_soon_threadsafe(self._obey, commands)
+
+    def poll(self, patience: float) -> list[m.Event]:
+        with self._news:
+            for _ in range(max(1, round(patience / _LINGER))):
+                if self._news.wait_for(lambda: self._urgent, _LINGER) or self._events:
+                    break
+            if self._broken:
+                raise PoolError(f"the agent on {self.inventory.name} failed:\n{self._broken}")
+            events, self._events, self._urgent = self._events, [], False
+        return events
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+
+    async def _close(self) -> None:
+        running = [worker.exited for worker in self._workers.values() if worker]
+        self._obey([m.Kill(worker) for worker in self._workers])
+        if running:
+            await asyncio.wait(running, timeout=10)
+        for server in self._servers.values():
+            server.close()
+        self._obey([m.Release(device) for device in self._devices])
+        self.host.close()
+
+    def _emit(self, event: m.Event) -> None:
+        with self._news:
+            self._events.append(event)
+            if not isinstance(event, m.Finished):
+                self._urgent = True
+                self._news.notify()
+
+    def _on_error(self, loop: object, context: dict[str, Any]) -> None:
+        """The driver then treats this node as lost, and nothing waits for an answer forever."""
+        error = context.get("exception")
+        self._broken = "".join(traceback.format_exception(error)) if error else context["message"]
+
+    def _tick(self) -> None:
+        self._loop.call_later(_TICK, self._tick)
+        self._leases.update()
+        for worker in self._workers.values():
+            if worker and not worker.exited.done():
+                worker.check_deadline()
+
+    def _obey(self, commands: Sequence[m.Command]) -> None:
+        for command in commands:
+            match command:
+                case m.Acquire(device, ticket):
+                    self._leases.acquire(device, ticket)
+                case m.Release(device):
+                    self._leases.release(device)
+                case m.Inspect():
+                    self._begin(self._inspect(command))
+                case m.Start():
+                    self._workers[command.worker] = None
+                    self._begin(self._supervise(command))
+                case m.Forget(root):
+                    self._forget(root)
+                case _:
+                    self._tell_worker(command)
+        if any(isinstance(command, m.Acquire) for command in commands):
+            self._leases.update()
+
+    def _tell_worker(self, command: m.Assign | m.Describe | m.Recall | m.Kill) -> None:
+        worker = self._workers.get(command.worker)
+        if worker is None or worker.exited.done():
+            if isinstance(command, m.Kill) and worker is None and command.worker in self._workers:
+                del self._workers[command.worker]
+                self._emit(m.Exited(command.worker, m.End.STOPPED))
+        elif isinstance(command, m.Kill):
+            worker.kill()
+        elif isinstance(command, m.Recall):
+            worker.recall()
+        else:
+            worker.send(command)
+
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda task: task.result())
+
+    def _forget(self, root: str) -> None:
+        for key in [key for key in self._servers if key[0] == root]:
+            self._servers.pop(key).close()
+        self._setups = {key: done for key, done in self._setups.items() if key[0] != root}
+
+    def _cards(self, devices: Sequence[str]) -> list[Device]:
+        return [card for name in devices if (card := self._devices[name]).is_gpu]
+
+    async def _supervise(self, start: m.Start) -> None:
+        exited = await self._set_up(start) or await self._run_worker(start)
+        if start.worker in self._workers:
+            worker = self._workers.pop(start.worker)
+            if worker and worker.stuck:
+                for device in start.devices:
+                    self._emit(m.Inspected(device, "a process on it does not end when killed"))
+            self._emit(exited)
+        basetemp = self.host.basetemp(start.launch, start.worker)
+        await asyncio.to_thread(shutil.rmtree, basetemp, ignore_errors=True)
+
+    async def _set_up(self, start: m.Start) -> m.Exited | None:
+        launch = start.launch
+        if launch.setup is None:
+            return None
+        key = (launch.source.root, digest_of((launch.setup, launch.python, launch.env)))
+        if key not in self._setups:
+            cards = self._cards(start.devices)
+            self._setups[key] = self._loop.run_in_executor(None, self.host.set_up, launch, cards)
+        if (failure := await self._setups[key]) is None:
+            return None
+        message = f"the setup command {failure.problem}: {launch.setup}"
+        return m.Exited(start.worker, m.End.CRASHED, m.Stage.SETUP, None, message, failure.output)
+
+    async def _run_worker(self, start: m.Start) -> m.Exited:
+        launch, cards = start.launch, self._cards(start.devices)
+        source = self.host.local(launch.source)
+        # A server sees no card but one, and its forks get their own masks before any use.
+        env = self.host.environment(launch, [c for c in self._all_cards() if _alike(c, cards)][:1])
+        key = (
+            launch.source.root,
+            digest_of((launch.target.suite, launch.python, sorted(env.items()))),
+        )
+        if key not in self._servers:
+            self._servers[key] = ForkServer(launch.python, env, source.root, self.host.cache)
+        server = self._servers[key]
+        own = {
+            **{k: v for k, v in with_mask({}, cards).items() if k not in launch.env},
+            "GPUMATRIX_DEVICE": start.devices[0],
+            "GPUMATRIX_DEVICES": ",".join(start.devices),
+        }
+        basetemp = str(self.host.basetemp(launch, start.worker))
+        problem = "its Python ended at once, or hangs"
+        try:
+            for _ in range(_SPAWN_TRIES):
+                if start.worker not in self._workers:
+                    break
+                if exited := await self._spawn(
+                    server, Spawn(start, source, own, basetemp, bool(cards))
+                ):
+                    return exited
+                await asyncio.sleep(_TICK)
+        except OSError as error:
+            problem = str(error)
+        reason = server.output.strip().rpartition("\n")[2] or problem
+        message = f"cannot start pytest with {launch.python or 'the Python of Ray'}: {reason}"
+        return m.Exited(start.worker, m.End.CRASHED, m.Stage.SETUP, None, message, server.output)
+
+    def _all_cards(self) -> list[Device]:
+        return self._cards(list(self._devices))
+
+    async def _spawn(self, server: ForkServer, spawn: Spawn) -> m.Exited | None:
+        start = spawn.start
+        held_back: list[Preload] = []
+
+        def preload(imports: Preload) -> None:
+            self._in_order.submit(server.preload, imports)
+
+        # Importing beside a benchmark that runs on the processors would disturb it.
+        on_imports: Callable[[Preload], None] = preload
+        if start.alone and not spawn.has_gpu:
+            on_imports = held_back.append
+        worker = Supervisor(start, spawn.source.root, self._emit, on_imports)
+        self._workers[start.worker] = worker
+        worker.exited.add_done_callback(lambda _: server.give_up() if worker.overdue else None)
+        fds = [*worker.fds, *map(os.dup, self._leases.fds(start.devices))]
+        try:
+            await asyncio.to_thread(server.spawn, spawn, fds)
+        finally:
+            for fd in fds:
+                os.close(fd)
+        exited = await worker.exited
+        for imports in held_back:
+            preload(imports)
+        if exited is None:
+            self._workers[start.worker] = None
+        return exited
+
+    async def _inspect(self, command: m.Inspect) -> None:
+        cards = self._cards([command.device])
+        problem = None
+        if cards or command.canary:
+            problem = await asyncio.to_thread(examine, self.host, command, cards)
+        self._emit(m.Inspected(command.device, problem))
+
+
+def _alike(card: Device, cards: Sequence[Device]) -> bool:
+    return bool(cards) and card.name == cards[0].name

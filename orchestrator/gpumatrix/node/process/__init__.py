@@ -1,0 +1,1 @@
+"""Starting and ending process trees, and the messages between them."""

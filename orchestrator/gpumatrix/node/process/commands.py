@@ -1,0 +1,74 @@
+"""Runs a setup command or a canary under a guard, with a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gpumatrix.node.process.reaper import python_command
+from gpumatrix.node.process.wire import Channel, ProcessEnded
+from gpumatrix.plugin.output import head_and_tail
+
+
+class Completed(NamedTuple):
+    code: int | None  # None: it ran out of time
+    output: str
+
+    @property
+    def problem(self) -> str | None:
+        if self.code is None:
+            return "ran out of time"
+        return describe_exit(self.code) if self.code else None
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    except ValueError:
+        return f"was killed by signal {-code}"
+
+
+def run_command(
+    command: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
+) -> Completed:
+    ours, theirs = socket.socketpair()
+    with ours, tempfile.TemporaryFile() as output:
+        with theirs:
+            guard = subprocess.Popen(
+                [
+                    *python_command("gpumatrix.node.process.process_guard"),
+                    str(theirs.fileno()),
+                    *command,
+                ],
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        code = _exit_code(Channel(ours), timeout)
+        ours.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            guard.wait(10)
+        return Completed(code, head_and_tail(output.fileno()))
+
+
+def _exit_code(control: Channel, timeout: float) -> int | None:
+    control.socket.settimeout(timeout)
+    try:
+        while not isinstance(message := control.receive(), ProcessEnded):
+            pass
+    except TimeoutError:
+        return None
+    except EOFError:
+        return -signal.SIGKILL
+    return message.code

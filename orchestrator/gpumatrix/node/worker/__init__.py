@@ -1,0 +1,1 @@
+"""What runs inside a test process, and the fork server that starts it."""

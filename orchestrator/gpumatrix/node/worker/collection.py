@@ -1,0 +1,75 @@
+"""A worker's collected tests: described for the driver, and found again by what it asks for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import pytest
+
+from gpumatrix.model.messages import Planned
+from gpumatrix.node.worker.xdist_role import group_of
+from gpumatrix.plugin.marks import gpus_of
+from gpumatrix.plugin.params import fingerprint, params_of
+from gpumatrix.text import printable
+
+_BENCHMARKS = {"gpu_benchmark": "gpumatrix.plugin.main", "benchmark": "pytest_benchmark.plugin"}
+
+
+class Collection:
+    def __init__(self, items: Iterable[pytest.Item]) -> None:
+        self._items: dict[str, pytest.Item] = {}
+        self._cases: dict[str, list[str]] = defaultdict(list)
+        self._fingerprints: dict[str, dict[int, str]] = {}
+        for item in items:
+            test = name = printable(item.nodeid)
+            repeat = 1
+            while test in self._items:  # custom collectors and --keep-duplicates repeat ids
+                repeat += 1
+                test = f"{name} #{repeat}"
+            self._items[test] = item
+            self._cases[_function(test)].append(test)
+
+    def describe(self, dist: str) -> list[Planned]:
+        prints = {test: mark for name in self._cases for mark, test in self._prints(name).items()}
+        return [
+            Planned(
+                test,
+                prints[test],
+                params_of(item),
+                gpus_of(item),
+                _alone(item),
+                group_of(item, dist),
+            )
+            for test, item in self._items.items()
+        ]
+
+    def find(self, test: str, mark: int) -> pytest.Item | None:
+        """The case with the planned parameter values, whatever id it got in this process.
+
+        Values that are random in each process have no such case, and go by their id.
+        """
+        return self._items.get(self._prints(_function(test)).get(mark, test))
+
+    def _prints(self, function: str) -> dict[int, str]:
+        if function not in self._fingerprints:
+            prints = self._fingerprints[function] = {}
+            repeats: dict[int, int] = defaultdict(int)
+            for test in self._cases.get(function, ()):
+                mark = fingerprint(self._items[test])
+                prints[mark + (repeats[mark] << 32)] = test
+                repeats[mark] += 1
+        return self._fingerprints[function]
+
+
+def _function(test: str) -> str:
+    file, separator, name = test.partition("::")
+    return file + separator + name.partition("[")[0]
+
+
+def _alone(item: pytest.Item) -> bool:
+    """Marked exclusive, or a benchmark. A suite's own fixture or parameter may have that name."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    homes = (d.func.__module__ for name in _BENCHMARKS for d in definitions.get(name, ()))
+    is_benchmark = any(home in _BENCHMARKS.values() for home in homes)
+    return is_benchmark or item.get_closest_marker("exclusive") is not None

@@ -1,0 +1,76 @@
+"""A process that has imported what is slow to import, never touches a device, and forks workers."""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import sys
+
+from gpumatrix.node.process import process_guard, reaper
+from gpumatrix.node.process.wire import Channel, Preload, Spawn
+from gpumatrix.node.worker import bytecode, preload
+
+#: The exit status of a server whose imports have made it unfit to fork.
+UNFIT = 75
+
+
+def main() -> None:
+    """``AGENT_FD BYTECODE_FOLDER``. A worker leaves through here, and shuts down as usual."""
+    agent = Channel.of(int(sys.argv[1]))
+    reaper.unblock_signals()
+    reaper.adopt_orphans()
+    gc.disable()
+    bytecode.keep_in(sys.argv[2])
+    from gpumatrix.node.worker import worker
+
+    spawn, fds = _serve(agent)
+    gc.enable()
+    sys.exit(worker.run(spawn, *fds))
+
+
+def _serve(agent: Channel) -> tuple[Spawn, list[int]]:
+    guards: set[int] = set()
+    while True:
+        readable = select.select([agent], [], [], 1.0)[0]
+        codes = reaper.reap()[0]
+        guards -= codes.keys()
+        if any(codes.values()):  # a guard was killed, and what it kept has come to us
+            reaper.kill_children(spare=guards)
+        if not readable:
+            continue
+        try:
+            message, fds = agent.receive_with_fds()
+        except (EOFError, ConnectionError):
+            os._exit(0)
+        if isinstance(message, Preload):
+            if not preload.preload(message.imports):
+                os._exit(UNFIT)
+            continue
+        gc.freeze()  # or each worker's collector copies every page
+        if (pid := os.fork()) == 0:
+            agent.close()
+            return message, _fork_worker(*fds)
+        guards.add(pid)
+        for fd in fds:
+            os.close(fd)
+
+
+def _fork_worker(control: int, channel: int, tokens: int, output: int, *leases: int) -> list[int]:
+    """Become a guard, and return in its child."""
+    os.setsid()
+    reaper.adopt_orphans()
+    if pid := os.fork():
+        for fd in (channel, tokens, output):
+            os.close(fd)
+        try:
+            process_guard.watch(pid, Channel.of(control))
+        finally:
+            os._exit(0)
+    os.setpgid(0, 0)
+    reaper.die_with_parent()
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    for fd in (control, output, *leases):
+        os.close(fd)
+    return [channel, tokens]

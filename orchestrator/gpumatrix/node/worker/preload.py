@@ -1,0 +1,146 @@
+"""Imports heavy libraries in a fork server exactly as a first, cold worker imported them.
+
+Conftests set variables that torch and triton read on import, so what to import, and under which
+environment, is observed and not guessed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from gpumatrix.node.process.wire import Import, Preload
+
+_HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"})
+# Without one of these, a cold start is quick enough.
+_WORTH_IT = frozenset({"torch", "triton"})
+_OWN = "PYTEST_"
+
+
+class ImportWatcher:
+    """A finder that finds nothing, and notes what is looked for."""
+
+    def __init__(self, root: str, tell: Callable[[Preload], None]) -> None:
+        self._root, self._tell = root + os.sep, tell
+        self._at_start = dict(os.environ)
+        self._settled: dict[str, str | None] | None = None
+        self._seen: dict[str, dict[str, str | None]] = {}
+        self._libraries: set[str] = set()
+        self._last: tuple[object, dict[str, str | None]] = (None, {})
+        self._thread = (os.getpid(), threading.get_ident())
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        library, dot, _ = name.partition(".")
+        if library not in _HEAVY or (os.getpid(), threading.get_ident()) != self._thread:
+            return
+        changes = self._changes()
+        # What one test has put into the environment must not shape other processes.
+        if self._settled is None or changes == self._settled:
+            self._seen.pop(name, None)  # that was only a look whether it is installed
+            self._seen[name] = changes
+        if dot and library in self._seen and library not in self._libraries:
+            # It is being imported now, and the server can do the same meanwhile.
+            self._libraries |= {library} if self._is_installed(library) else set()
+            self.report()
+
+    def settle(self) -> None:
+        """Collection is over."""
+        self._settled = self._changes()
+        self.report()
+
+    def report(self) -> None:
+        if self._seen and self._libraries & _WORTH_IT:
+            done = [n for n in self._seen if n in sys.modules and _top(n) in self._libraries]
+            imports = (Import(name, self._seen.pop(name), _file(name)) for name in done)
+            if done:
+                self._tell(Preload(tuple(imports)))
+
+    def _is_installed(self, name: str) -> bool:
+        file = _file(name)
+        return file is not None and ("-packages" in file or not file.startswith(self._root))
+
+    def _changes(self) -> dict[str, str | None]:
+        raw = getattr(os.environ, "_data", os.environ)  # decoding it for each module is slow
+        if raw != self._last[0]:
+            self._last = (dict(raw), _difference(self._at_start, os.environ))
+        return self._last[1]
+
+
+def preload(imports: Sequence[Import]) -> bool:
+    """Replay the imports. False if this process can no longer be forked safely."""
+    for module, env, origin in imports:
+        if module in sys.modules:
+            continue
+        if "." not in module:
+            spec = importlib.util.find_spec(module)
+            if spec is None or spec.origin != origin:
+                return False
+        try:
+            with _environment(env):
+                importlib.import_module(module)
+        except Exception:  # some submodules exist only as their package's doing
+            if "." not in module:
+                return False
+    _hash_triton()
+    return threading.active_count() == 1 and not _touched_a_device()
+
+
+def reseed() -> None:
+    """Forks would all draw the same numbers, and a retry would repeat its first attempt."""
+    if random := sys.modules.get("numpy.random"):
+        random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _file(library: str) -> str | None:
+    file = None if "." in library else getattr(sys.modules.get(library), "__file__", None)
+    return file if isinstance(file, str) else None
+
+
+def _hash_triton() -> None:
+    """Triton hashes its own library, some hundred megabytes, once in each process."""
+    if key := getattr(sys.modules.get("triton.runtime.cache"), "triton_key", None):
+        with contextlib.suppress(Exception):
+            key()
+
+
+def _touched_a_device() -> bool:
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{fd}").startswith(("/dev/nvidia-uvm", "/dev/kfd")):
+                return True
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda is not None and bool(cuda.is_initialized())
+
+
+def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
+    names = (name for name in {*old, *new} if not name.startswith(_OWN))
+    return {name: new.get(name) for name in names if old.get(name) != new.get(name)}
+
+
+@contextlib.contextmanager
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    _apply(changes)
+    try:
+        yield
+    finally:
+        _apply(before)
+
+
+def _apply(changes: Mapping[str, str | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -1,0 +1,1 @@
+"""The pytest plugin: hooks, marks, fixtures, and rules under plain pytest."""

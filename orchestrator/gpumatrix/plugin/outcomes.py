@@ -1,0 +1,81 @@
+"""From the several reports that pytest makes of a test to one outcome. The worst report wins."""
+
+from __future__ import annotations
+
+import pytest
+
+from gpumatrix.model import Outcome
+from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT, last_error
+from gpumatrix.text import clean, clip
+
+_RANK = {
+    outcome: rank
+    for rank, outcome in enumerate(
+        (
+            Outcome.PASSED,
+            Outcome.SKIPPED,
+            Outcome.XPASSED,
+            Outcome.XFAILED,
+            Outcome.FLAKY,
+            Outcome.ERROR,
+            Outcome.FAILED,
+        )
+    )
+}
+_SECTION_LIMIT = LOG_LIMIT // 4
+
+
+class Tally:
+    """The reports of one test."""
+
+    def __init__(self) -> None:
+        self.outcome = Outcome.PASSED
+        self.message = ""
+        self.phase = "call"
+        self.reported = False
+        self._traces = ""
+        self._sections: dict[str, str] = {}
+
+    def add(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        self.reported = True
+        # The terminal reporter keeps each report until the process ends.
+        report.sections[:] = [(name, clip(text, _SECTION_LIMIT)) for name, text in report.sections]
+        self._sections.update(report.sections)
+        if report.passed:
+            report.sections.clear()
+        outcome = _outcome(report)
+        if report.failed or outcome is Outcome.FLAKY:
+            self._traces = clip(f"{self._traces}{report.longreprtext}\n", LOG_LIMIT // 2)
+        if _RANK[outcome] > _RANK[self.outcome]:
+            self.outcome, self.phase = outcome, report.when or "call"
+            self.message = clean(message_of(report), MESSAGE_LIMIT)
+
+    @property
+    def log(self) -> str:
+        sections = (f"--- {name} ---\n{text}" for name, text in self._sections.items())
+        return clean("\n".join([self._traces, *sections]).strip(), LOG_LIMIT)
+
+
+def _outcome(report: pytest.TestReport | pytest.CollectReport) -> Outcome:
+    if report.failed:
+        return Outcome.FAILED if report.when == "call" else Outcome.ERROR
+    if str(report.outcome) == "rerun":  # pytest-rerunfailures
+        return Outcome.FLAKY
+    if hasattr(report, "wasxfail"):  # empty under unittest's expectedFailure
+        return Outcome.XFAILED if report.skipped else Outcome.XPASSED
+    # A skipped subtest leaves the others to speak for the test.
+    skipped = report.skipped and not hasattr(report, "context")
+    return Outcome.SKIPPED if skipped else Outcome.PASSED
+
+
+def message_of(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """A failure's "Type: message", or the reason for a skip or an expected failure."""
+    if not report.failed and hasattr(report, "wasxfail"):
+        return str(report.wasxfail).removeprefix("reason: ")
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash is None:
+        return last_error(report.longreprtext)
+    message = str(crash.message)
+    return f"AssertionError: {message}" if message.startswith("assert") else message

@@ -1,0 +1,144 @@
+"""A gate's summary: that of its run, with findings in the place of failures."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpumatrix.analysis.compare import likeness
+from gpumatrix.analysis.timing_rounds import interval
+from gpumatrix.model import (
+    Comparison,
+    Finding,
+    FindingKind,
+    IncidentKind,
+    Result,
+    Run,
+)
+from gpumatrix.store import Store
+from gpumatrix.summary import wording
+from gpumatrix.summary.run import FAILURES, FLAKY, STALE_RULES, Entry, Section, Summary, log_of
+from gpumatrix.summary.status import Tone
+from gpumatrix.text import count
+
+_NAMED_TESTS = 5
+_MOST_ROWS = 60
+_MOST_REMARKS = 50
+_SECTIONS: dict[FindingKind, tuple[str, Tone]] = {
+    FindingKind.NEW_FAILURE: ("New failures", "bad"),
+    FindingKind.SLOWER: ("Slower", "bad"),
+    FindingKind.BROKEN_ON_BASE: ("Broken on the base too (does not block)", "warn"),
+    FindingKind.FLAKY: ("Flaky (does not block)", "warn"),
+    FindingKind.INCONCLUSIVE: ("Inconclusive (does not block)", "warn"),
+    FindingKind.FIXED: ("Fixed", "good"),
+    FindingKind.FASTER: ("Faster", "good"),
+}
+_SPEED = (FindingKind.SLOWER, FindingKind.INCONCLUSIVE, FindingKind.FASTER)
+_REPLACED = (FAILURES, STALE_RULES, FLAKY)
+
+
+@dataclass(frozen=True)
+class GateSummary(Summary):
+    comparisons: Sequence[Comparison] = ()
+
+    def benchmark_table(self) -> list[list[str]]:
+        if not self.comparisons:
+            return super().benchmark_table()
+        header = ["benchmark", "hardware", "base", "head", "change", "interval", "pairs", "verdict"]
+        return [header, *map(_row, self.comparisons)]
+
+
+def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
+    """The run's own failures stay only if the gate ended before it had judged any."""
+    run = summary.run
+    findings = store.findings(run.id)
+    by_kind: dict[FindingKind, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_kind[finding.kind].append(finding)
+    sections = [_section(store, run, kind, by_kind[kind], limit) for kind in _SECTIONS]
+    sections.insert(2, _remarks(store, run))
+    sections += [each for each in summary.sections if not (findings and each.title in _REPLACED)]
+    order = [*(kind.value for kind in _SPEED), "same"]
+    timed = sorted(store.comparisons(run.id), key=lambda c: (order.index(c.verdict), c.test))
+    tally = Counter({kind: len(by_kind[kind]) for kind in _SECTIONS})
+    told = [_how_many(kind, number) for kind, number in tally.items() if number]
+    if same := sum(each.verdict == "same" for each in timed):
+        told.append(f"{count(same, 'benchmark')} unchanged")
+    changes: dict[str, Any] = {
+        "sections": [section for section in sections if section.entries],
+        "reasons": [*filter(None, [", ".join(told)]), *summary.reasons],
+        "comparisons": timed[:_MOST_ROWS],
+    }
+    if timed:
+        changes["benchmarks_left_out"] = max(0, len(timed) - _MOST_ROWS)
+    return GateSummary(**vars(summary) | changes)
+
+
+def result_of(store: Store, run: Run, finding: Finding) -> Result | None:
+    found = store.results(run.id, suite=finding.suite, test=finding.test, hardware=finding.hardware)
+    return next(iter(list(found)), None)
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings that tell the same story together, the largest group first."""
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        groups[finding if finding.kind in _SPEED else likeness(finding.message)].append(finding)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _how_many(kind: FindingKind, number: int) -> str:
+    words = kind.value.replace("_", " ")
+    return count(number, words) if kind is FindingKind.NEW_FAILURE else f"{number:,} {words}"
+
+
+def _section(
+    store: Store, run: Run, kind: FindingKind, findings: Sequence[Finding], limit: int
+) -> Section:
+    title, tone = _SECTIONS[kind]
+    groups = grouped(findings)
+    entries = [_entry(store, run, group, tone) for group in groups[:limit]]
+    return Section(title, entries, len(groups) - len(entries))
+
+
+def _entry(store: Store, run: Run, group: Sequence[Finding], tone: Tone) -> Entry:
+    first = group[0]
+    where = wording.listed(sorted({finding.hardware for finding in group}))
+    tests = list(dict.fromkeys((finding.suite, finding.test) for finding in group))
+    if first.kind in _SPEED:
+        return Entry(f"On {where}: {first.message}", tone, tests=tests)
+    wants_detail = first.kind in (FindingKind.NEW_FAILURE, FindingKind.FLAKY)
+    result = result_of(store, run, first) if wants_detail else None
+    log = command = ""
+    if result and result.polluter:
+        command = wording.reproduce_pollution(result, run)
+    elif result and first.kind is FindingKind.NEW_FAILURE:
+        log, command = log_of(result), wording.reproduce(run, result)
+    headline = f"{count(len(tests), 'test')} on {where}"
+    named = tests[:_NAMED_TESTS]
+    return Entry(headline, tone, first.message, named, len(tests) - len(named), log, command)
+
+
+def _remarks(store: Store, run: Run) -> Section:
+    remarks = [each.message for each in store.incidents(run.id) if each.kind is IncidentKind.SCOPE]
+    entries = []
+    for remark in remarks[:_MOST_REMARKS]:
+        headline, *details = remark.split("\n")
+        entries.append(Entry(headline, "warn", tests=[("", detail) for detail in details]))
+    return Section("What is checked", entries, len(remarks) - len(entries))
+
+
+def _row(each: Comparison) -> list[str]:
+    cells = [
+        f"{wording.without_folders(each.test)} {each.name}".strip(),
+        each.hardware,
+        wording.duration(each.base_seconds),
+        wording.duration(each.head_seconds),
+        wording.change(each.ratio),
+        interval(each),
+        str(each.pairs),
+        ", ".join([each.verdict, *each.flags]),
+    ]
+    return [wording.one_line(cell, 120) for cell in cells]

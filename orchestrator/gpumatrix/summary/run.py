@@ -1,0 +1,300 @@
+"""What there is to tell about a run. The terminal, Markdown and the pages each lay it out."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from gpumatrix.model import (
+    TIME_USES,
+    Incident,
+    IncidentKind,
+    Outcome,
+    Result,
+    Run,
+    Verdict,
+)
+from gpumatrix.store import Store, run_queries
+from gpumatrix.store.run_queries import Group, Groups, Measured
+from gpumatrix.summary import wording
+from gpumatrix.summary.status import Grid, Tone, is_running, verdict_of
+from gpumatrix.text import count, first_line
+
+SIMULATED = "SIMULATED: the devices were declared, not real; this says nothing about real hardware"
+FAILURES, STALE_RULES, FLAKY = "Failures", "Stale rules", "Flaky"
+_MOST_BENCHMARKS = 60
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing to tell. Every text may come from a test."""
+
+    headline: str
+    tone: Tone = "plain"
+    message: str = ""
+    tests: Sequence[tuple[str, str]] = ()  # suite and node id
+    more_tests: int = 0
+    log: str = ""
+    command: str = ""
+    cause: str | None = None  # finds the whole group of failures
+    rule: str | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    entries: list[Entry]
+    left_out: int = 0
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: Run
+    grid: Grid
+    sections: list[Section]
+    notes: list[str]  # labels of cells, and rules at work
+    versions: list[str]
+    benchmarks: list[Measured] = field(default_factory=list)
+    benchmarks_left_out: int = 0
+    reasons: Sequence[str] = ()  # for the verdict
+
+    @classmethod
+    def load(cls, store: Store, run_id: int, limit: int = 10) -> Summary:
+        """``limit`` is the most entries in a section."""
+        run = store.run(run_id)
+        grid = Grid.load(store, run)
+        incidents = [i for i in store.incidents(run_id) if i.kind is not IncidentKind.SCOPE]
+        sections = [
+            _failures(store, run, grid, limit),
+            _stale_rules(store, run, limit),
+            _flaky(store, run, grid, limit),
+            _incidents(incidents, limit),
+            _not_run(store, run, limit),
+        ]
+        notes = _labels(store, run, limit) + _rules_at_work(grid, limit)
+        if store.is_pruned(run_id):
+            sections = [_incidents(incidents, limit)]
+            notes.insert(0, "This run was pruned: its counts and measurements remain.")
+        benchmarks = run_queries.measured(store, run_id, _MOST_BENCHMARKS)
+        return cls(
+            run,
+            grid,
+            [section for section in sections if section.entries],
+            notes,
+            _versions(store, run),
+            benchmarks,
+            run_queries.count_measured(store, run_id) - len(benchmarks),
+            _reasons(run, grid, incidents),
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.run)
+
+    def conclusion(self) -> str:
+        """What follows the verdict on the last line."""
+        text = "; ".join([self.grid.total.text() or "no results", *self.reasons])
+        if self.run.finished:
+            text += f" ({wording.duration(round(self.run.finished - self.run.started, 1))})"
+        return text
+
+    def time_spent(self) -> str:
+        spent = self.run.time_spent
+        total = sum(spent.values())
+        uses = [use for use in dict.fromkeys([*TIME_USES, *spent]) if spent.get(use, 0) >= 0.05]
+        parts = (f"{use} {_rounded(spent[use])} ({spent[use] / total:.0%})" for use in uses)
+        return ", ".join(parts).replace("startup", "start-up")
+
+    def benchmark_table(self) -> list[list[str]]:
+        """A header and rows, without columns that nothing fills."""
+        rows = [
+            [
+                f"{wording.without_folders(test)} {m.name}".strip(),
+                hardware,
+                wording.duration(m.seconds),
+                wording.figure(m.tflops),
+                wording.figure(m.gbps),
+                wording.percent(m.roofline),
+                ", ".join(m.flags),
+            ]
+            for _, test, hardware, m in self.benchmarks
+        ]
+        header = ["benchmark", "hardware", "time", "TFLOP/s", "GB/s", "roofline", "doubts"]
+        filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
+        return [[wording.one_line(row[i], 120) for i in filled] for row in [header, *rows]]
+
+
+def _rounded(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else wording.duration(seconds)
+
+
+def _where(group: Group, grid: Grid) -> str:
+    """ "B200 only" is said only where the suite ran on other hardware too."""
+    ran = {
+        hardware
+        for (suite, hardware), cell in grid.cells.items()
+        if suite in group.suites and cell.counts.total() > cell.counts[Outcome.NOT_RUN]
+    }
+    names = wording.listed(name for name in grid.hardware if name in group.hardware)
+    if ran - set(group.hardware):
+        return f"{names} only"
+    return f"all hardware ({names})" if len(ran) > 1 else f"on {names}"
+
+
+def _section(title: str, groups: Groups, entries: Iterable[Entry]) -> Section:
+    return Section(title, list(entries), groups.total - len(groups.largest))
+
+
+def _failures(store: Store, run: Run, grid: Grid, limit: int) -> Section:
+    def entry(group: Group) -> Entry:
+        kinds = wording.listed(sorted(group.outcomes))
+        what = "one error" if set(group.outcomes) == {Outcome.FAILED} else f"one cause: {kinds}"
+        example = group.example
+        return Entry(
+            f"{count(group.tests, 'test')}, {_where(group, grid)}, "
+            + (what if group.tests > 1 else kinds),
+            "bad",
+            example.message,
+            group.named,
+            group.tests - len(group.named),
+            log_of(example),
+            wording.reproduce(run, example),
+            group.key,
+        )
+
+    groups = run_queries.failures(store, run.id, limit)
+    return _section(FAILURES, groups, map(entry, groups.largest))
+
+
+def log_of(result: Result) -> str:
+    return next((attempt.log for attempt in reversed(result.failures) if attempt.log), "")
+
+
+def _stale_rules(store: Store, run: Run, limit: int) -> Section:
+    def entry(group: Group) -> Entry:
+        strict = group.example.fails_run
+        where = wording.listed(sorted(group.hardware))
+        return Entry(
+            f"{group.key}: {count(group.tests, 'test')} passed on {where}"
+            + ("" if strict else " (not strict)"),
+            "bad" if strict else "warn",
+            group.example.message,
+            group.named,
+            group.tests - len(group.named),
+            command=wording.reproduce(run, group.example),
+            rule=group.key,
+        )
+
+    groups = run_queries.stale_rules(store, run.id, limit)
+    return _section(STALE_RULES, groups, map(entry, groups.largest))
+
+
+def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
+    def entry(result: Result) -> Entry:
+        message = first_line(result.failures[0].message if result.failures else result.message)
+        tests = [(result.suite, result.test)]
+        if result.polluter:
+            headline = f"On {result.hardware}, fails after {result.polluter}"
+            return Entry(
+                headline, "warn", message, tests, command=wording.reproduce_pollution(result, run)
+            )
+        known = f" (rule {result.rule})" if result.rule else ""
+        return Entry(f"On {result.hardware}, failed and then passed{known}", "warn", message, tests)
+
+    total = grid.total.counts[Outcome.FLAKY]
+    flaky = list(store.results(run.id, outcomes=[Outcome.FLAKY], limit=200)) if total else []
+    flaky.sort(key=lambda result: (result.polluter is None, result.rule is not None))
+    return Section(FLAKY, [entry(result) for result in flaky[:limit]], max(0, total - limit))
+
+
+def _incidents(incidents: Sequence[Incident], limit: int) -> Section:
+    alike: dict[tuple[object, ...], list[Incident]] = defaultdict(list)
+    for incident in incidents:
+        alike[incident.kind, incident.message, incident.effect].append(incident)
+    worst_first = [Verdict.FAIL, Verdict.INCOMPLETE, Verdict.PASS]
+    ordered = sorted(alike.values(), key=lambda same: worst_first.index(same[0].effect))
+    return Section(
+        "Incidents", [_incident(same) for same in ordered[:limit]], max(0, len(ordered) - limit)
+    )
+
+
+def _incident(same: Sequence[Incident]) -> Entry:
+    first = same[0]
+    places = list(dict.fromkeys(filter(None, (i.device or i.hardware for i in same))))
+    headline = first.kind.replace("_", " ").capitalize()
+    if places:
+        more = [f"{len(places) - 4} more"] if len(places) > 4 else []
+        headline += f": {wording.listed(places[:4] + more)}"
+    if len(same) > max(1, len(places)):
+        headline += f" ({len(same):,} times)"
+    tests = list(dict.fromkeys((i.suite or "", i.test) for i in same if i.test))
+    tone: Tone = "bad" if first.effect is Verdict.FAIL else "warn"
+    if first.kind is IncidentKind.NOTE and first.effect is Verdict.PASS:
+        tone = "plain"
+    return Entry(headline, tone, first.message, tests[:3], max(0, len(tests) - 3), first.log)
+
+
+def _not_run(store: Store, run: Run, limit: int) -> Section:
+    def entry(group: Group) -> Entry:
+        headline = f"{count(group.tests, 'test')} on {wording.listed(sorted(group.hardware))}"
+        named = group.named if group.tests == len(group.named) else []
+        return Entry(headline, "warn", group.key or "no reason was recorded", named)
+
+    groups = run_queries.by_message(store, run.id, Outcome.NOT_RUN, limit)
+    return _section("Not run", groups, map(entry, groups.largest))
+
+
+def _capped(lines: list[str], limit: int, noun: str) -> list[str]:
+    more = [f"and {count(len(lines) - limit, f'more {noun}')}"] if len(lines) > limit else []
+    return lines[:limit] + more
+
+
+def _labels(store: Store, run: Run, limit: int) -> list[str]:
+    lines = [
+        f"{suite} on {hardware}: {label} ({count(tests, 'test')})"
+        for (suite, hardware, label), tests in sorted(run_queries.labels(store, run.id).items())
+    ]
+    return _capped(lines, 2 * limit, "label")
+
+
+def _rules_at_work(grid: Grid, limit: int) -> list[str]:
+    fired: dict[tuple[str, Outcome], Counter[str]] = defaultdict(Counter)
+    for tally in grid.tallies:
+        if tally.rule and tally.outcome is not Outcome.XPASSED:
+            fired[tally.rule, tally.outcome][tally.hardware] += tally.results
+    lines = [
+        f"rule {rule}: {where.total():,} {outcome} on {wording.listed(sorted(where))}"
+        for (rule, outcome), where in sorted(fired.items())
+    ]
+    return _capped(lines, limit, "rule")
+
+
+def _versions(store: Store, run: Run) -> list[str]:
+    cards: dict[str, Counter[str]] = defaultdict(Counter)
+    for device in store.devices(run.id):
+        cards[device.hardware][device.name or device.hardware] += 1
+    seen: dict[str, list[str]] = defaultdict(list)
+    for facts in store.facts(run.id):
+        seen[facts.hardware].append(wording.versions(facts))
+    lines = []
+    for hardware in dict.fromkeys([*cards, *seen]):
+        parts = [f"{number} x {name}" for name, number in cards[hardware].items()]
+        parts += seen[hardware]
+        lines.append(f"{hardware}: {'; '.join(dict.fromkeys(filter(None, parts)))}")
+    return [line for line in lines if not line.endswith(": ")]
+
+
+def _reasons(run: Run, grid: Grid, incidents: Sequence[Incident]) -> list[str]:
+    """What bears on the verdict and does not show in the counts."""
+    reasons = []
+    if stale := {t.rule for t in grid.tallies if t.fails_run and t.outcome is Outcome.XPASSED}:
+        reasons.append(count(len(stale), "stale rule"))
+    if run.interrupted:
+        reasons.append("interrupted")
+    elif is_running(run):
+        reasons.append("still running, or its driver has just died")
+    elif run.verdict is None:
+        reasons.append("its driver died; `gpumatrix run --resume` runs what is missing")
+    serious = (i.kind.replace("_", " ") for i in incidents if i.effect is not Verdict.PASS)
+    return [*reasons, *dict.fromkeys(serious)]

@@ -1,0 +1,99 @@
+"""Numbers, names and commands as every report writes them."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from gpumatrix.model import Facts, Result, Run
+from gpumatrix.text import duration as duration
+from gpumatrix.text import figure as figure
+from gpumatrix.text import printable
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    """Printable text on one line, cut in the middle where it is too long."""
+    if len(text) > limit:
+        text = f"{text[: limit * 2 // 3]} ... {text[-(limit // 3) :]}"
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def excerpt(text: str, head: int, tail: int) -> list[str]:
+    """The first and the last lines of a text."""
+    lines = text.strip("\n").split("\n") if text.strip() else []
+    if len(lines) > head + tail + 1:
+        gap = f"[... {len(lines) - head - tail:,} lines ...]"
+        lines = [*lines[:head], gap, *lines[-tail:]]
+    return [one_line(line) for line in lines]
+
+
+def without_folders(test: str) -> str:
+    path, separator, rest = test.partition("::")
+    return path.rpartition("/")[2] + separator + rest
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None or not math.isfinite(share) else f"{share:.0%}"
+
+
+def change(ratio: float | None) -> str:
+    """A ratio of times, such as "+5.2%"."""
+    return "" if ratio is None or not math.isfinite(ratio) else f"{ratio - 1:+.1%}"
+
+
+def moment(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def listed(names: Iterable[str]) -> str:
+    *most, last = list(names) or [""]
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def versions(facts: Facts | None) -> str:
+    return ", ".join(map(" ".join, facts.versions.items())) if facts else ""
+
+
+def shell_word(word: str) -> str:
+    """Quoted for a shell, on one line."""
+    if word.isprintable():
+        return shlex.quote(word)
+    try:
+        data = os.fsencode(word)
+    except UnicodeEncodeError:
+        data = word.encode(errors="surrogatepass")
+    plain = set(range(32, 127)) - set(b"'\\")
+    return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"
+
+
+def reproduce(run: Run, result: Result) -> str:
+    """The command that runs one test again as this run did."""
+    before = run.request.get("reproduce", {}).get(result.suite, [])
+    words = [
+        "gpumatrix",
+        "run",
+        *before,
+        _argument(run, result, result.test),
+        "--hardware",
+        result.hardware,
+    ]
+    if pytest_args := run.request.get("pytest_args"):
+        words += ["--", *pytest_args]
+    return " ".join(shell_word(str(word)) for word in words)
+
+
+def reproduce_pollution(result: Result, run: Run | None = None) -> str:
+    """Only plain pytest promises to run both tests in one process, in this order."""
+    tests = (_argument(run, result, test) for test in (result.polluter, result.test) if test)
+    return " ".join(["pytest", *map(shell_word, tests)])
+
+
+def _argument(run: Run | None, result: Result, test: str) -> str:
+    """A node id is relative to pytest's rootdir, and an argument to where the run was started."""
+    if rootdir := run and run.request.get("rootdirs", {}).get(result.suite):
+        path, separator, rest = test.partition("::")
+        test = os.path.normpath(os.path.join(rootdir, path)) + separator + rest
+    return f"./{test}" if test.startswith(("-", "@")) else test

@@ -1,0 +1,115 @@
+"""From a path to a response. Nothing here writes to the store."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import NamedTuple, Protocol
+from urllib.parse import parse_qsl
+
+from gpumatrix.errors import StoreError, UsageError
+from gpumatrix.store import Store
+from gpumatrix.store.versions import NoStoreError
+from gpumatrix.web import pool_page, rendering, run_pages, speed_pages
+from gpumatrix.web.rendering import Page
+from gpumatrix.web.request import NoRunsError, Request
+
+PAGES: dict[str, Callable[[Request], Page]] = {
+    "/": run_pages.matrix,
+    "/test": run_pages.test,
+    "/rules": run_pages.rules,
+    "/runs": run_pages.runs,
+    "/gates": run_pages.gates,
+    "/gate": run_pages.gate,
+    "/benchmarks": speed_pages.benchmarks,
+    "/benchmark": speed_pages.benchmark,
+    "/pool": pool_page.pool,
+}
+_FILES = {
+    **{f"/static/{name}": "text/css; charset=utf-8" for name in rendering.STYLES},
+    **{f"/static/{name}": "text/javascript; charset=utf-8" for name in rendering.SCRIPTS},
+}
+
+
+class Response(NamedTuple):
+    status: HTTPStatus
+    content_type: str
+    body: bytes
+
+    @classmethod
+    def plain(cls, status: HTTPStatus, text: str) -> Response:
+        return cls(status, "text/plain; charset=utf-8", f"{text}\n".encode(errors="replace"))
+
+    @classmethod
+    def html(cls, page: Page, status: HTTPStatus = HTTPStatus.OK) -> Response:
+        return cls(status, "text/html; charset=utf-8", rendering.render(page).encode())
+
+
+class Metrics(Protocol):
+    """What answers ``/metrics``."""
+
+    content_type: str
+
+    def scrape(self, store: Store | None) -> bytes: ...
+
+
+class WebApp:
+    """Answers a request's path from the store at ``location``. Any thread may call ``get``."""
+
+    def __init__(self, location: str, metrics: Metrics) -> None:
+        self._location = location
+        self._exporter = metrics
+        self._store: Store | None = None
+        self._lock = threading.Lock()
+
+    def store(self) -> Store | None:
+        """None until the first run has made it."""
+        with self._lock:
+            if self._store is None:
+                try:
+                    self._store = Store.open(self._location, create=False)
+                except NoStoreError:
+                    return None
+            return self._store
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+    def get(self, target: str) -> Response:
+        path, _, query = target.partition("?")
+        if path in _FILES:
+            content = (rendering.STATIC / path.removeprefix("/static/")).read_bytes()
+            return Response(HTTPStatus.OK, _FILES[path], content)
+        try:
+            if path == "/metrics":
+                body = self._exporter.scrape(self.store())
+                return Response(HTTPStatus.OK, self._exporter.content_type, body)
+            return Response.html(self._page(path, query))
+        except NoRunsError:
+            return _notice(
+                HTTPStatus.OK, "No runs yet", "Results appear here once a run has begun."
+            )
+        except UsageError as error:
+            return _notice(HTTPStatus.NOT_FOUND, "Not found", error.message)
+        except StoreError as error:
+            if path == "/metrics":
+                return Response.plain(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+            return _notice(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", str(error))
+
+    def _page(self, path: str, query: str) -> Page:
+        if path not in PAGES:
+            raise UsageError("there is no such page")
+        try:
+            values = dict(parse_qsl(query, errors="surrogatepass", max_num_fields=50))
+        except ValueError:
+            raise UsageError("the address is malformed") from None
+        if (store := self.store()) is None:
+            raise NoRunsError("no store yet")
+        return PAGES[path](Request(store, values))
+
+
+def _notice(status: HTTPStatus, title: str, text: str) -> Response:
+    values = {"title": title, "text": text, "refresh": status is HTTPStatus.OK}
+    return Response.html(Page("notice.html", values), status)

@@ -1,0 +1,106 @@
+"""The timeline of what ran on each device."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gpumatrix.model import TIME_USES, Device, IncidentKind, Run
+from gpumatrix.store import Store, page_queries
+from gpumatrix.store.page_queries import Span
+from gpumatrix.web.rendering import Page
+from gpumatrix.web.request import Request
+
+_MOST_SINGLE = 2000  # results that are drawn one by one
+_MOST_BARS = 3000
+_MOST_LANES = 16
+_MOST_DEVICES = 128
+
+
+class Bar(NamedTuple):
+    left: float  # in percent of the run's time
+    width: float
+    lane: int
+    span: Span
+
+
+@dataclass(frozen=True)
+class Line:
+    device: Device
+    bars: list[Bar]
+    lanes: int
+    attempts: int
+    busy: float  # the share of the run's time in which some test ran here
+    quarantined: str | None
+
+
+def pool(request: Request) -> Page:
+    run = request.run
+    values = {"run": run, "chosen": request.text("hardware")}
+    return Page("pool.html", values | timeline(request.store, run, request.text("hardware")))
+
+
+def timeline(store: Store, run: Run, hardware: str = "") -> dict[str, Any]:
+    devices = {device.id: device for device in store.devices(run.id)}
+    length = max((run.finished or run.heartbeat) - run.started, 0.001)
+    single = sum(counts.total() for counts in store.counts(run.id).values()) <= _MOST_SINGLE
+    columns = max(20, min(400, _MOST_BARS // max(1, len(devices))))
+    found = page_queries.spans(store, run.id, run.started, None if single else length / columns)
+    by_device: dict[str, list[Span]] = defaultdict(list)
+    for span in found:
+        by_device[span.device].append(span)
+        devices.setdefault(span.device, Device(span.device, "", ""))
+    # Nodes' clocks may differ from the driver's.
+    start = min([run.started, *(span.start for span in found)])
+    length = max([run.started + length, *(span.end for span in found)]) - start
+    bad = {i.device: i.message for i in store.incidents(run.id) if i.kind is IncidentKind.BAD_CARD}
+    shown = [device for device in devices.values() if hardware in ("", device.hardware)]
+    spent = sorted(run.time_spent.items(), key=lambda use: (*TIME_USES, use[0]).index(use[0]))
+    return {
+        "lines": [
+            _line(device, by_device[device.id], start, length, single, bad.get(device.id))
+            for device in shown[:_MOST_DEVICES]
+        ],
+        "devices_left_out": len(shown[_MOST_DEVICES:]),
+        "kinds": list(dict.fromkeys(filter(None, (d.hardware for d in devices.values())))),
+        "single": single,
+        "ticks": _ticks(length),
+        "spent": spent if sum(run.time_spent.values()) > 0 else [],
+    }
+
+
+def _line(
+    device: Device,
+    spans: Sequence[Span],
+    start: float,
+    length: float,
+    single: bool,
+    bad: str | None,
+) -> Line:
+    free_from: list[float] = []
+    bars, busy, covered = [], 0.0, start
+    for span in spans:
+        lane = next((i for i, free in enumerate(free_from) if free <= span.start + 1e-3), None)
+        if lane is None and len(free_from) < (_MOST_LANES if single else 1):
+            free_from.append(0.0)
+        lane = len(free_from) - 1 if lane is None else lane
+        free_from[lane] = span.end
+        busy += min(span.seconds, max(0.0, span.end - max(span.start, covered)))
+        covered = max(covered, span.end)
+        left, width = 100 * (span.start - start) / length, 100 * (span.end - span.start) / length
+        bars.append(Bar(round(left, 3), round(max(width, 0.15), 3), lane, span))
+    bars.sort(key=lambda bar: bar.span.bad > 0)  # drawn last, so never hidden
+    attempts = sum(span.attempts for span in spans)
+    return Line(device, bars, max(1, len(free_from)), attempts, busy / length, bad)
+
+
+def _ticks(length: float) -> list[tuple[float, str]]:
+    size, unit = (3600, "h") if length > 4 * 3600 else (60, "min") if length > 300 else (1, "s")
+    rough = length / size / 8
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    marks = [index * step for index in range(int(0.95 * length / size / step) + 1)]
+    return [(round(100 * mark * size / length, 2), f"{mark:g} {unit}") for mark in marks]

@@ -1,0 +1,83 @@
+"""Templates, static files and links. Every value is escaped and made printable."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from gpumatrix.model import Outcome
+from gpumatrix.store.overview_queries import Track
+from gpumatrix.summary import status, wording
+from gpumatrix.summary.run import SIMULATED
+from gpumatrix.text import count, first_line, printable
+
+STATIC = Path(__file__).with_name("static")
+STYLES = ("vendor/uPlot.min.css", "pages.css")
+SCRIPTS = ("vendor/uPlot.iife.min.js", "pages.js")
+
+# Colour only repeats what these marks and the words say.
+_MARKS = {"good": "✓", "bad": "✕", "warn": "!", "plain": "·"}
+
+
+@dataclass(frozen=True)
+class Page:
+    template: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+
+def render(page: Page, **more: Any) -> str:
+    return _environment().get_template(page.template).render({**page.values, **more})
+
+
+def url(path: str, **query: object) -> str:
+    """Relative, and every page is at the top level, so a proxy may serve them under a prefix."""
+    given = {key: value for key, value in query.items() if value not in (None, "")}
+    encoded = urlencode(given, quote_via=quote, errors="surrogatepass")
+    return f"./{path}?{encoded}" if given else f"./{path}"
+
+
+def _finalize(value: object) -> object:
+    if value is None:
+        return ""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    helpers = (
+        *(wording.change, wording.duration, wording.figure, wording.moment, wording.one_line),
+        *(wording.percent, wording.reproduce, wording.reproduce_pollution, wording.versions),
+        *(wording.without_folders, status.is_running, status.tone_of, status.verdict_of),
+        *(count, first_line, url),
+    )
+    environment.globals.update({helper.__name__: helper for helper in helpers})
+    environment.globals.update(
+        MARKS=_MARKS,
+        OUTCOMES=status.ORDER,
+        Outcome=Outcome,
+        SCRIPTS=SCRIPTS,
+        SIMULATED=SIMULATED,
+        STYLES=STYLES,
+        VERDICT_TONES=status.VERDICT_TONES,
+        standalone=False,
+        track_of=Track.of,
+    )
+    environment.filters["json"] = lambda value: json.dumps(value, separators=(",", ":"))
+    return environment

@@ -1,0 +1,58 @@
+"""What a page is asked for, and which run that means."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpumatrix.errors import UsageError
+from gpumatrix.model import Run, RunKind
+from gpumatrix.store import Store, overview_queries
+from gpumatrix.store.overview_queries import Track
+
+
+class NoRunsError(UsageError):
+    """The store is empty."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A ``UsageError`` from a page means that what was asked for does not exist."""
+
+    store: Store
+    query: Mapping[str, str]
+
+    def text(self, key: str) -> str:
+        return self.query.get(key, "")
+
+    def number(self, key: str, default: int = 0) -> int:
+        text = self.text(key)
+        if text and not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise UsageError(f"{key} is {text!r}, not a number")
+        return int(text) if text else default
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        return overview_queries.tracks(self.store)
+
+    @cached_property
+    def run(self) -> Run:
+        """The run that is named; else the last finished one, a whole and real one by choice."""
+        if self.text("run"):
+            run_id = self.number("run")
+            try:
+                return self.store.run(run_id)
+            except UsageError:
+                raise UsageError(f"there is no run {run_id}") from None
+        label = self.text("profile")
+        tracks = [Track.parse(label)] if label else self.tracks
+        for finished in (True, False):
+            for track in tracks:
+                if found := overview_queries.latest(self.store, track, finished=finished):
+                    return found[0]
+        if label:
+            raise UsageError(f"there is no run of profile {label!r}")
+        if gates := self.store.runs(kind=RunKind.GATE, limit=1):
+            return gates[0]
+        raise NoRunsError("no runs yet")

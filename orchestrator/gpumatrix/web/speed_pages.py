@@ -1,0 +1,145 @@
+"""Pages about benchmarks, and the data of their charts."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gpumatrix.errors import UsageError
+from gpumatrix.matrix.hardware import CATALOGUE
+from gpumatrix.store import page_queries, run_queries
+from gpumatrix.store.page_queries import Timing
+from gpumatrix.store.run_queries import Measured
+from gpumatrix.summary import wording
+from gpumatrix.web.rendering import Page
+from gpumatrix.web.request import Request
+from gpumatrix.web.run_pages import known_test
+from gpumatrix.workflows import history
+
+PAGE_SIZE = 200
+_MOST_POINTS = 365
+_MOST_DOTS = 400
+_MOST_GROUPS = 6
+
+
+def benchmarks(request: Request) -> Page:
+    store, run = request.store, request.run
+    words, hardware = request.text("q").lower().split(), request.text("hardware")
+    measured = run_queries.measured(store, run.id)
+    chosen = [
+        one
+        for one in measured
+        if hardware in ("", one.hardware)
+        and all(word in f"{one.test} {one.measurement.name}".lower() for word in words)
+    ]
+    states = history.benchmark_states(store, run.simulated)
+    rows = [(one, states.get((*one[:3], one.measurement.name))) for one in chosen]
+    rows.sort(key=lambda row: not (row[1] and row[1].regression))
+    page = max(1, request.number("page"))
+    values = {
+        "run": run,
+        "rows": rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+        "total": len(rows),
+        "page": page,
+        "pages": math.ceil(len(rows) / PAGE_SIZE),
+        "chosen": {"q": request.text("q"), "hardware": hardware},
+        "hardware": sorted({one.hardware for one in measured}),
+        "rooflines": rooflines(chosen),
+    }
+    return Page("benchmarks.html", values)
+
+
+def benchmark(request: Request) -> Page:
+    store, run = request.store, request.run
+    suite, test, test_id = request.text("suite"), request.text("test"), known_test(request)
+    names = page_queries.measurement_names(store, run.id, test_id)
+    name = request.text("name") or ("" if "" in names else next(iter(names), ""))
+    timings = page_queries.timings(store, test_id, name, run.simulated, _MOST_POINTS)
+    if not timings:
+        raise UsageError(f"no run has measured {test} {name}".strip())
+    known = history.series(store, simulated=run.simulated, suite=suite, test=test)
+    states = {state.hardware: state for state in known if state.name == name}
+    # As of the chosen run, where it or an earlier whole run has a point.
+    shown = {
+        hardware: max(
+            points, key=lambda p: (p.run_id == run.id, p.run_id < run.id, not p.partial, p.run_id)
+        )
+        for hardware, points in timings.items()
+    }
+    latest = [Measured(suite, test, hardware, p.measurement) for hardware, p in shown.items()]
+    values = {
+        "run": run,
+        "suite": suite,
+        "test": test,
+        "name": name,
+        "names": names,
+        "shown": shown,
+        "states": states,
+        "fastest": min(p.measurement.seconds for p in shown.values()),
+        "trends": {h: _trend(points, states.get(h)) for h, points in timings.items()},
+        "roofline": _roofline({one.hardware: [one] for one in latest}),
+    }
+    return Page("benchmark.html", values)
+
+
+def _trend(points: Sequence[Timing], state: history.Series | None) -> dict[str, Any]:
+    typical = points[-1].measurement.seconds
+    scale, unit = (1.0, "s") if typical >= 1 else (1e3, "ms") if typical >= 1e-3 else (1e6, "us")
+    segments = state.segments if state else ()
+    levels = [
+        next((s.level * scale for s in segments if s.first_run <= p.run_id <= s.last_run), None)
+        for p in points
+    ]
+    places = {point.run_id: index for index, point in enumerate(points)}
+    return {
+        "kind": "trend",
+        "unit": unit,
+        "runs": [p.run_id for p in points],
+        "dates": [wording.moment(p.started)[:10] for p in points],
+        "commits": [(p.commit or "")[:10] for p in points],
+        "whole": [None if p.partial else p.measurement.seconds * scale for p in points],
+        "partial": [p.measurement.seconds * scale if p.partial else None for p in points],
+        "level": levels,
+        "noise": state.noise if state else 0,
+        "baseline": state.baseline * scale if state else None,
+        "changes": [
+            {"at": places[c.run_id], "label": f"{wording.change(c.ratio)} {(c.commit or '')[:7]}"}
+            for c in (state.changes if state else ())
+            if c.run_id in places
+        ],
+    }
+
+
+def rooflines(measured: Iterable[Measured]) -> dict[str, dict[str, Any]]:
+    """A chart for each hardware, with a mark for each name of a measurement."""
+    groups: dict[str, dict[str, list[Measured]]] = defaultdict(dict)
+    for one in measured:
+        named, name = groups[one.hardware], one.measurement.name or "measured"
+        known = name in named or len(named) < _MOST_GROUPS - 1
+        named.setdefault(name if known else "others", []).append(one)
+    charts = {hardware: _roofline(named) for hardware, named in sorted(groups.items())}
+    return {hardware: chart for hardware, chart in charts.items() if chart}
+
+
+def _roofline(groups: dict[str, list[Measured]]) -> dict[str, Any] | None:
+    dots: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
+    roofs = {}
+    for label, members in groups.items():
+        for _, test, hardware, m in members[:_MOST_DOTS]:
+            if not (m.flops and m.bytes and m.tflops):
+                continue
+            dots[label].append((m.flops / m.bytes, m.tflops, wording.without_folders(test)))
+            card = CATALOGUE.get(hardware)
+            # A matrix may have set other peaks, which the catalogue's roof would contradict.
+            if (
+                card
+                and m.roofline
+                and math.isclose(card.roofline(m) or 0, m.roofline, rel_tol=0.02)
+            ):
+                roofs[f"{hardware} {m.dtype}"] = (
+                    card.peak_tflops[m.dtype or ""],
+                    card.bandwidth_tbps,
+                )
+    return {"kind": "roofline", "dots": dots, "roofs": roofs} if dots else None

@@ -1,0 +1,183 @@
+"""The base's side of a gate: which tests it has, and how they fare there."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from functools import cached_property
+
+from gpumatrix.engine import Job, Session
+from gpumatrix.engine.request import DEFAULT_TIMEOUT
+from gpumatrix.engine.sinks import Tests
+from gpumatrix.model import (
+    BAD_OUTCOMES,
+    Incident,
+    Outcome,
+    Result,
+    ResultKey,
+    Run,
+    RunKind,
+    Target,
+    Verdict,
+)
+from gpumatrix.store.gate_queries import results_for
+from gpumatrix.workflows.gate.tree import Tree
+
+_RUNS_CONSULTED = 20
+_LEAST_PATIENCE = 30.0
+
+
+def by_target(keys: Iterable[ResultKey]) -> dict[Target, set[str]]:
+    tests: dict[Target, set[str]] = defaultdict(set)
+    for target, test in keys:
+        tests[target].add(test)
+    return dict(tests)
+
+
+class Base:
+    """Answers questions about the merge base. It is built and run only when one needs that."""
+
+    def __init__(self, session: Session, tree: Tree, head: Run) -> None:
+        self._session, self.tree, self._head = session, tree, head
+        self._answers: dict[ResultKey, Result] = {}
+
+    @cached_property
+    def collected(self) -> Tests:
+        """Builds the base and collects it, wherever the head has run."""
+        used = {device.hardware for device in self._session.store.devices(self._head.id)}
+        suites = [
+            name
+            for name, suite in self._session.suites.items()
+            if name in self._head.suites and name in self.tree.suites
+            if not suite.hardware or used.intersection(suite.hardware)
+        ]
+        if not (suites and used):
+            return Tests()
+        job = dataclasses.replace(self.tree.job, suites=suites, hardware=sorted(used))
+        return self._session.collect(job)
+
+    @cached_property
+    def uncollected(self) -> dict[ResultKey, Result]:
+        """The files, folders and conftests that the base cannot import, or skips as a whole."""
+        return {result.key: result for result in self.collected.results}
+
+    @cached_property
+    def problems(self) -> dict[Target, Incident]:
+        """Why pytest could not even start, where it could not."""
+        return {
+            incident.target: incident
+            for incident in self.collected.incidents
+            if incident.target and incident.effect is not Verdict.PASS
+        }
+
+    @cached_property
+    def gpus(self) -> dict[ResultKey, int]:
+        """The base's tests, and the number of devices that each needs."""
+        return {
+            ResultKey(target, t.id): t.gpus
+            for target, tests in self.collected.items()
+            for t in tests
+        }
+
+    def obstacle(self, key: ResultKey) -> Result | None:
+        """The file or folder that keeps a test from being collected on the base."""
+        target, test = key
+        if key in self.uncollected or key in self.gpus:
+            return self.uncollected.get(key)
+        whole_target = target not in self.collected
+        for (its_target, path), result in self.uncollected.items():
+            inside = whole_target or test.startswith((f"{path}::", f"{path}/"))
+            if inside and its_target == target:
+                return result
+        return None
+
+    def answers(self, heads: Sequence[Result]) -> dict[ResultKey, Result | None]:
+        """The base's result for each, from the store or else by running it; None if it has none."""
+        missing = self._recall(heads)
+        while missing:  # more than once under pytest's --maxfail
+            run = self._session.execute(self._job(missing))
+            if run.interrupted:
+                raise KeyboardInterrupt
+            self._learn(self._session.store.results(run.id))
+            left = [head for head in missing if head.key not in self._answers]
+            missing = left if len(left) < len(missing) else []
+        return self._known(heads)
+
+    def glance(self, heads: Sequence[Result]) -> dict[ResultKey, Result | None]:
+        """Like ``answers``, for tests that pass on the head: one that hangs is not waited for."""
+        if missing := self._recall(heads):
+            patience = max(_LEAST_PATIENCE, 10 * max(head.duration for head in missing))
+            settings = {
+                name: dataclasses.replace(s, timeout=min(s.timeout or DEFAULT_TIMEOUT, patience))
+                for name, s in self.tree.suites.items()
+            }
+            job = dataclasses.replace(self._job(missing), settings=settings)
+            self._learn(self._session.probe(job).results)
+        return self._known(heads)
+
+    def known_to_fail(self) -> set[ResultKey]:
+        outcomes = [*BAD_OUTCOMES, Outcome.XFAILED]
+        store = self._session.store
+        return {
+            result.key
+            for run in self._stored_runs
+            for result in store.results(run.id, outcomes=outcomes, with_attempts=False)
+        }
+
+    def _job(self, heads: Sequence[Result]) -> Job:
+        return dataclasses.replace(
+            self.tree.job,
+            only=by_target(head.key for head in heads),
+            hardware=sorted({head.hardware for head in heads}),
+            # A second attempt tells a flaky test, and which numbers in a message are random.
+            retries=max(1, self._session.request.retries),
+        )
+
+    def _learn(self, results: Iterable[Result]) -> None:
+        self._answers |= {result.key: result for result in results if result.is_settled}
+
+    def _known(self, heads: Sequence[Result]) -> dict[ResultKey, Result | None]:
+        return {
+            key: self._answers.get(key) or self.obstacle(key)
+            for key in (head.key for head in heads)
+        }
+
+    def _recall(self, heads: Sequence[Result]) -> list[Result]:
+        """Take what the store knows, and return the tests that are left to run."""
+        wanted: Mapping[ResultKey, Result] = {
+            key: head
+            for head in heads
+            if (key := head.key) in self.gpus and key not in self._answers
+        }
+        for run in self._stored_runs:
+            found = results_for(self._session.store, run.id, wanted.keys() - self._answers.keys())
+            self._learn(each for each in found if self._still_holds(each, wanted[each.key]))
+        return [head for key, head in wanted.items() if key not in self._answers]
+
+    def _still_holds(self, stored: Result, head: Result) -> bool:
+        then, now = stored.deciding, head.deciding
+        expired = {rule.id for rule in self.tree.matrix.rules if rule.expired(date.today())}
+        return bool(then and now and then.facts == now.facts and stored.rule not in expired)
+
+    @cached_property
+    def _stored_runs(self) -> list[Run]:
+        """Runs of exactly the base's code, with its rules and with the gate's arguments."""
+        runs = self._session.store.runs(
+            kind=(RunKind.RUN, RunKind.PROBE),
+            commit=self.tree.commit,
+            dirty=False,
+            simulated=self._head.simulated,
+            limit=_RUNS_CONSULTED,
+        )
+        rules = json.dumps([rule.as_json() for rule in self.tree.matrix.rules], sort_keys=True)
+        same = ("pytest_args", "matrix", "timeout")
+        return [
+            run
+            for run in runs
+            if not run.request.get("untracked_code")
+            and json.dumps(run.rules, sort_keys=True) == rules
+            and all(run.request.get(name) == self._head.request.get(name) for name in same)
+        ]

@@ -1,0 +1,18 @@
+"""What the nightlies say together: changes of speed, new failures, flakes and stale rules."""
+
+from gpumatrix.analysis.history import Change, Series
+from gpumatrix.engine.series import accept, benchmark_states, series, update
+from gpumatrix.workflows.history.summary import Summary, latest_run, skipped_everywhere, summarize
+
+__all__ = [
+    "Change",
+    "Series",
+    "Summary",
+    "accept",
+    "benchmark_states",
+    "latest_run",
+    "series",
+    "skipped_everywhere",
+    "summarize",
+    "update",
+]
