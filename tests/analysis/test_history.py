@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from tests.analysis.test_changepoints import noisy
 
 from gpumatrix.analysis.history import Point, Series, SeriesKey, analyse
+from tests.analysis.test_changepoints import noisy
 from tests.matrix.samples import facts
 
 KEY = SeriesKey("benchmarks", "b.py::test_mm", "H100")

@@ -6,12 +6,23 @@ from typing import Annotated
 
 import typer
 
-from gpumatrix import defaults
 from gpumatrix.cli import options, run_options
 from gpumatrix.cli.gate import Budget, check_seconds
 from gpumatrix.errors import GpumatrixError, UsageError
 
+_SHARED = (
+    "address",
+    "simulate",
+    "timeout",
+    "collect_timeout",
+    "retries",
+    "priority",
+    "wait",
+    "max_queue",
+)
 
+
+@run_options.with_shared_options(*_SHARED, "verbose")
 def bisect(
     context: typer.Context,
     test: Annotated[str, typer.Argument(metavar="TEST [-- PYTEST ARGS]", help="A test's id.")],
@@ -29,15 +40,7 @@ def bisect(
     suite: Annotated[
         str | None, typer.Option("--suite", metavar="NAME", help="If several hold the test.")
     ] = None,
-    address: run_options.Address = None,
-    simulate: run_options.Simulate = None,
-    timeout: run_options.Timeout = None,
-    collect_timeout: run_options.CollectTimeout = None,
-    retries: run_options.Retries = defaults.RETRIES,
     budget: Budget = None,
-    priority: run_options.Priority = 0,
-    wait: run_options.Wait = 0,
-    max_queue: run_options.MaxQueue = defaults.MAX_QUEUE,
     store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
     json: options.JsonFile = None,
 ) -> None:
@@ -61,14 +64,7 @@ def bisect(
         matrix=matrix,
         suites=(suite,) if suite else (),
         hardware=run_options.names([hardware or ""]),
-        address=address,
-        simulate=simulate,
-        timeout=timeout,
-        collect_timeout=collect_timeout,
-        retries=retries,
-        priority=priority,
-        wait=wait,
-        max_queue=max_queue,
+        **{name: context.params[name] for name in _SHARED},
     )
     repository = Repository.around(request.root)
     ends = repository.resolve(good, "--good"), repository.resolve(bad, "--bad")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpumatrix import defaults
-from gpumatrix.cli import options, run_options
+from gpumatrix.cli import run_options
 from gpumatrix.errors import UsageError
 from gpumatrix.text import printable
 
@@ -15,28 +15,18 @@ Budget = Annotated[
     typer.Option(
         "--budget",
         metavar="SECONDS",
-        help="For one comparison of speed on one hardware. Default: the matrix's, or 300.",
+        help="For one comparison of speed on one hardware. "
+        f"Default: the matrix's, or {defaults.BUDGET:g}.",
     ),
 ]
 
 
+@run_options.with_shared_options()
 def gate(
     context: typer.Context,
     base: Annotated[
         str, typer.Option("--base", metavar="REV", help="What the change is to be merged into.")
     ],
-    paths: run_options.Paths = None,
-    matrix: options.MatrixFile = None,
-    profile: run_options.ProfileName = None,
-    suite: run_options.SuiteNames = None,
-    hardware: run_options.HardwareNames = None,
-    address: run_options.Address = None,
-    simulate: run_options.Simulate = None,
-    workers_per_device: run_options.WorkersPerDevice = None,
-    timeout: run_options.Timeout = None,
-    collect_timeout: run_options.CollectTimeout = None,
-    retries: run_options.Retries = defaults.RETRIES,
-    hunt_seconds: run_options.HuntSeconds = defaults.HUNT_SECONDS,
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stop at the first failure that proves to be new.")
     ] = False,
@@ -49,15 +39,6 @@ def gate(
             help="For running tests on the base to see whether the change has fixed them.",
         ),
     ] = defaults.FIX_SEARCH,
-    priority: run_options.Priority = 0,
-    wait: run_options.Wait = 0,
-    max_queue: run_options.MaxQueue = defaults.MAX_QUEUE,
-    store: options.StoreLocation = options.DEFAULT_STORE,
-    json: options.JsonFile = None,
-    junit: options.JunitFile = None,
-    markdown: options.MarkdownFile = None,
-    html: options.HtmlFile = None,
-    pushgateway: run_options.PushgatewayUrl = None,
 ) -> None:
     """Block what the working tree has broken or slowed since its merge base with REV."""
     from gpumatrix.engine import Session
@@ -73,13 +54,11 @@ def gate(
     session = Session(request, progress_for())
     refuse_installing_setup(session.suites.values())
     with session:
-        from gpumatrix.cli.publish import Outputs
         from gpumatrix.report.gate_github import announce
         from gpumatrix.workflows.gate.gate_run import GateRun
         from gpumatrix.workflows.gate.tree import exported
 
-        outputs = Outputs(json, junit, markdown, html, pushgateway)
-        outputs.check()
+        outputs = run_options.outputs_from(context)
         with exported(session, repository, commit) as tree:
             run = GateRun(session, tree, budget=budget, fix_search=fix_search, say=say).run()
         announce(session.store, run.id, session.request.root, repository.top)

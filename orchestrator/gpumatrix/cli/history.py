@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpumatrix import defaults
 from gpumatrix.cli.options import DEFAULT_STORE, JsonFile, MarkdownFile, StoreLocation
 from gpumatrix.cli.run_options import names
 from gpumatrix.errors import UsageError
@@ -27,7 +28,7 @@ def history(
     ] = None,
     last: Annotated[
         int, typer.Option(metavar="N", min=2, max=10_000, help="How many runs to look at.")
-    ] = 30,
+    ] = defaults.HISTORY_RUNS,
     everything: Annotated[bool, typer.Option("--all", help="Shorten no list.")] = False,
     simulated: Annotated[
         bool, typer.Option("--simulated", help="The history of simulated runs.")

@@ -1,15 +1,18 @@
 """What the commands that run tests share: their options, and their end."""
 
-from __future__ import annotations
-
 import dataclasses
+import functools
+import inspect
+import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpumatrix import defaults
+from gpumatrix.cli import options
 from gpumatrix.errors import GpumatrixError
 
 if TYPE_CHECKING:
@@ -56,14 +59,19 @@ WorkersPerDevice = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    typer.Option("--timeout", metavar="SECONDS", help="For a test. Default: its suite's, or 600."),
+    typer.Option(
+        "--timeout",
+        metavar="SECONDS",
+        help=f"For a test. Default: its suite's, or {defaults.TIMEOUT:g}.",
+    ),
 ]
 CollectTimeout = Annotated[
     float | None,
     typer.Option(
         "--collect-timeout",
         metavar="SECONDS",
-        help="For starting pytest, importing a file, and exiting. Default: --timeout, at least 30.",
+        help="For starting pytest, importing a file, and exiting. "
+        f"Default: --timeout, at least {defaults.LEAST_COLLECT_TIMEOUT:g}.",
     ),
 ]
 Retries = Annotated[
@@ -90,6 +98,80 @@ FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first c
 PushgatewayUrl = Annotated[
     str | None, typer.Option("--pushgateway", metavar="URL", help="Push the run's metrics there.")
 ]
+Verbosity = Annotated[
+    int,
+    typer.Option(
+        "--verbose", "-v", count=True, help="Show the run's log; twice, also each batch of tests."
+    ),
+]
+LogFile = Annotated[
+    Path | None,
+    typer.Option("--log", metavar="FILE", help="Default: logs/RUN.log in the store's folder."),
+]
+
+Command = Callable[..., None]
+
+
+@dataclasses.dataclass
+class _Shared:
+    """The options of ``run`` and ``gate``. One named like a field of ``Request`` fills it."""
+
+    paths: Paths = None
+    matrix: options.MatrixFile = None
+    profile: ProfileName = None
+    suite: SuiteNames = None
+    hardware: HardwareNames = None
+    address: Address = None
+    simulate: Simulate = None
+    workers_per_device: WorkersPerDevice = None
+    timeout: Timeout = None
+    collect_timeout: CollectTimeout = None
+    retries: Retries = defaults.RETRIES
+    hunt_seconds: HuntSeconds = defaults.HUNT_SECONDS
+    fail_fast: FailFast = False
+    priority: Priority = defaults.PRIORITY
+    wait: Wait = defaults.WAIT
+    max_queue: MaxQueue = defaults.MAX_QUEUE
+    store: options.StoreLocation = defaults.STORE
+    json: options.JsonFile = None
+    junit: options.JunitFile = None
+    markdown: options.MarkdownFile = None
+    html: options.HtmlFile = None
+    pushgateway: PushgatewayUrl = None
+    log: LogFile = None
+    verbose: Verbosity = 0
+
+
+def with_shared_options(*only: str) -> Callable[[Command], Command]:
+    """Gives a command the shared options, or ``only`` these; it reads them from its context.
+
+    Where the command has a parameter of the same name, that one stands.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        shared = inspect.signature(_Shared).parameters
+        added = [shared[name] for name in only or shared if name not in own]
+
+        @functools.wraps(command)
+        def call(**given: Any) -> None:
+            _show_log(given["verbose"])
+            command(**{name: given[name] for name in own})
+
+        call.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def _show_log(verbosity: int) -> None:
+    if verbosity:
+        from gpumatrix.engine.run_log import FORMATTER
+
+        handler = logging.StreamHandler()
+        handler.setFormatter(FORMATTER)
+        logging.getLogger().addHandler(handler)
+        logging.getLogger("gpumatrix").setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)
 
 
 def names(values: Sequence[str] | None) -> tuple[str, ...]:
@@ -104,25 +186,35 @@ def pytest_args(context: typer.Context) -> tuple[str, ...]:
     return tuple(context.obj or ())
 
 
-def request_from(context: typer.Context) -> Request:
+def request_from(context: typer.Context) -> "Request":
     """A command's options have the names of the request's fields, but for those below."""
     from gpumatrix.engine import Request
 
     given = context.params
-    files = (given[name] for name in ("json", "junit", "markdown", "html"))
+    files = (given[name] for name in ("json", "junit", "markdown", "html", "log"))
     fields = {field.name for field in dataclasses.fields(Request)}
     return dataclasses.replace(
         Request(**{name: value for name, value in given.items() if name in fields}),
         paths=tuple(given["paths"] or ()),
         pytest_args=pytest_args(context),
         matrix=given["matrix"] and Path(given["matrix"]),
+        log=given["log"] and Path(given["log"]),
         suites=names(given["suite"]),
         hardware=names(given["hardware"]),
         outputs=[Path(file) for file in files if file],
     )
 
 
-def conclude(store: Store, run: Run, outputs: Outputs) -> int:
+def outputs_from(context: typer.Context) -> "Outputs":
+    """The reports that were asked for. Raises ``UsageError`` for one that cannot be made."""
+    from gpumatrix.cli.publish import Outputs
+
+    outputs = Outputs(**{f.name: context.params[f.name] for f in dataclasses.fields(Outputs)})
+    outputs.check()
+    return outputs
+
+
+def conclude(store: "Store", run: "Run", outputs: "Outputs") -> int:
     """Publish a run, and return the exit code. A failure outranks a report that was not written."""
     from gpumatrix.cli.publish import publish
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+from gpumatrix.engine.decisions import log_event, log_output
 from gpumatrix.engine.device_time import DeviceTimeTracker
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.pool_state import PoolState
@@ -15,11 +17,13 @@ from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.sinks import Sink
 from gpumatrix.errors import UsageError
-from gpumatrix.model import Device, Incident, IncidentKind, Target, Verdict
+from gpumatrix.model import BAD_OUTCOMES, Device, Incident, IncidentKind, Target, Verdict
 from gpumatrix.model import messages as m
 from gpumatrix.pool.events import NodeDown
 from gpumatrix.scheduler import state
 from gpumatrix.scheduler.scheduler import Scheduler
+
+_log = logging.getLogger(__name__)
 
 _TICK = 0.2
 _STOP_SECONDS = 15.0
@@ -72,6 +76,7 @@ class Execution:
         """``targets`` says of each whether it is exclusive, and with how many workers it opens."""
         self._accelerators = accelerators
         for target in targets:
+            _log.info("%s is planned", target[0])
             self._scheduler.add_target(*target)
             self._present[target[0].hardware] = self._served[target[0].hardware] = self._now
         self._join(list(self._state.registry))
@@ -116,6 +121,7 @@ class Execution:
         if self._stop_deadline is not None:
             return False
         self._stop_deadline = self._now + _STOP_SECONDS
+        _log.info("stopping: %s", reason)
         self._scheduler.stop(reason)
         return True
 
@@ -145,6 +151,7 @@ class Execution:
     def _note(self, event: m.Event) -> None:
         if isinstance(event, m.Finished):
             return
+        log_event(event)
         if isinstance(event, m.Ready):
             self.device_time.worker_ready(event.worker, event.collection_seconds, self._now)
         elif isinstance(event, m.Exited) and event.worker in self._workers:
@@ -165,7 +172,11 @@ class Execution:
         for output in self._scheduler.advance(self._now):
             if isinstance(output, state.Settled):
                 settled.append(output)
-            elif isinstance(output, Incident):
+                if len(output.attempts) != 1 or output.outcome in BAD_OUTCOMES:
+                    log_output(output)
+                continue
+            log_output(output)
+            if isinstance(output, Incident):
                 self._buffer.tell(output)
             elif isinstance(output, state.Refused):
                 self._refusals.append(output)

@@ -6,16 +6,14 @@ import heapq
 import uuid
 from collections.abc import Mapping
 
+from gpumatrix import defaults
 from gpumatrix.engine.device_registry import DeviceRegistry
-from gpumatrix.engine.request import DEFAULT_TIMEOUT, Job, Request
+from gpumatrix.engine.request import Job, Request
 from gpumatrix.matrix import Suite
 from gpumatrix.model import DEFAULT_VARIANT, Device, Target
 from gpumatrix.model import messages as m
 from gpumatrix.scheduler.state import Begin
 from gpumatrix.text import file_of
-
-# Importing torch from a cold disk takes longer than a short --timeout allows a test.
-_LEAST_COLLECT_TIMEOUT = 30.0
 
 
 class Launches:
@@ -68,7 +66,7 @@ class Launches:
 
     def _launch(self, target: Target, suite: Suite, device: Device) -> m.Launch:
         request, hardware = self._request, self._registry.hardware_of(device)
-        timeout = request.timeout or suite.timeout or DEFAULT_TIMEOUT
+        timeout = request.timeout or suite.timeout or defaults.TIMEOUT
         return m.Launch(
             target,
             self._source,
@@ -78,7 +76,7 @@ class Launches:
             suite.setup,
             self._registry.facts_of(device),
             timeout,
-            request.collect_timeout or max(timeout, _LEAST_COLLECT_TIMEOUT),
+            request.collect_timeout or max(timeout, defaults.LEAST_COLLECT_TIMEOUT),
             None if suite.kind == "benchmark" else self._registry.threads_of(device),
             self._uid,
         )

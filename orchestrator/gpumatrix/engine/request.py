@@ -11,8 +11,6 @@ from gpumatrix import defaults
 from gpumatrix.matrix import Matrix, Suite
 from gpumatrix.model import Result, ResultKey, RunKind, Target
 
-DEFAULT_TIMEOUT = 600.0
-
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -33,10 +31,11 @@ class Request:
     retries: int = defaults.RETRIES
     hunt_seconds: float = defaults.HUNT_SECONDS
     store: str = defaults.STORE
-    priority: int = 0
-    wait: float = 0.0
+    priority: int = defaults.PRIORITY
+    wait: float = defaults.WAIT
     max_queue: float = defaults.MAX_QUEUE
     fail_fast: bool = False
+    log: Path | None = None  # instead of a file beside the store
     #: Files that the caller will write. They are not shipped, and are no change to the project.
     outputs: Sequence[Path] = ()
 

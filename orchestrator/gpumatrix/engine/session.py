@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import logging
 import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from gpumatrix import defaults
 from gpumatrix.engine import resume
 from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
@@ -23,18 +25,21 @@ from gpumatrix.engine.progress import Progress
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
+from gpumatrix.engine.run_log import RunLog
 from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
 from gpumatrix.engine.source import import_roots, within
 from gpumatrix.engine.targets import Targets, choose_targets
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, load_matrix
-from gpumatrix.model import Device, Incident, IncidentKind, Run, Target
+from gpumatrix.model import Device, Incident, IncidentKind, Run, RunKind, Target
 from gpumatrix.model import messages as m
 from gpumatrix.pool.opening import Pool
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
+
+_log = logging.getLogger(__name__)
 
 # A process is worth starting for about this much work.
 _SECONDS_PER_WORKER = 0.5
@@ -74,10 +79,12 @@ class Session:
         self._sources: dict[Path, m.Source] = {}
         self._cleanup = contextlib.ExitStack()
         self._startup = 0.0
+        self._run_log = RunLog()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.enter_context(on_stop_signal(raise_interrupt))
+            self._open_log(stack)
             pool = Pool(self.request.address, self._plan.simulate)
             stack.callback(self._close, pool)
             # The store opens while a private Ray starts, or while a joined one starts our agents.
@@ -122,6 +129,7 @@ class Session:
         source = self._source(job)
         with on_stop_signal(self._state.interrupt):
             sink = StoreSink(self.store, self._begin(job, targets))
+            self._log_run(sink.run)
             done = {} if job.resume is None else resume.reopen(self.store, sink.run)
             try:
                 policy, spent = self._carry_out(job, targets, source, sink, done, self._progress)
@@ -156,6 +164,21 @@ class Session:
             registry = self._state.registry
             for node in {device.node for device in registry}:
                 registry.nodes[node].send([m.Forget(source.root)])
+
+    def _open_log(self, stack: contextlib.ExitStack) -> None:
+        stack.enter_context(self._run_log)
+        if self.request.log:
+            self._run_log.write_to_named(self.request.root / self.request.log)
+        elif not self._with_store:
+            self._run_log.write_to(None)
+
+    def _log_run(self, run: Run) -> None:
+        """The runs of a gate's base are part of the gate's log."""
+        if run.kind is not RunKind.PROBE and not self.request.log:
+            place = self.request.store_location
+            folder = self.request.root / defaults.STORE if "://" in place else Path(place)
+            self._run_log.write_for_run(folder / "logs", run.id)
+        _log.info("%s %d (%s) of commit %s begins", run.kind, run.id, run.uuid, run.commit)
 
     def _open_store(self, stack: contextlib.ExitStack) -> None:
         if self._with_store:

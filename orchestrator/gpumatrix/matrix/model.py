@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from gpumatrix import defaults
 from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, words
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
@@ -46,7 +47,7 @@ class Threshold:
 class Gate:
     threshold: float = 0.03  # the smallest slowdown that the gate must see
     alpha: float = 0.01  # the share of gates that may be blocked falsely
-    budget: float = 300.0  # seconds of sampling
+    budget: float = defaults.BUDGET  # seconds of sampling
     thresholds: tuple[Threshold, ...] = ()
 
     def threshold_for(self, test: str, facts: Facts) -> float:

@@ -92,6 +92,7 @@ class Assign(NamedTuple):
 
     worker: int
     tests: tuple[tuple[str, int], ...]
+    reason: str = ""  # for the log
 
 
 class Recall(NamedTuple):
@@ -114,6 +115,14 @@ Command = Acquire | Release | Inspect | Start | Describe | Assign | Recall | Kil
 
 
 # From an agent to the driver.
+
+
+class Logged(NamedTuple):
+    """A record of the node's log. The pool writes it into the driver's; it is no event."""
+
+    logger: str
+    level: int
+    message: str
 
 
 class Leased(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import queue
 import threading
 from collections.abc import Callable, Mapping
@@ -17,12 +18,16 @@ from gpumatrix.pool.events import NodeDown, NodeUp, PoolEvent
 from gpumatrix.pool.shipping import Tree, parcels
 from gpumatrix.text import first_line
 
+_log = logging.getLogger(__name__)
+
 _POLL_SECONDS = 1.0
 _BOOT_SECONDS = 60.0
 _SHIP_SECONDS = 600.0
 
 
 class Link:
+    """Tells ``NodeUp``, then the agent's events in order, and at most one ``NodeDown``."""
+
     def __init__(
         self,
         name: str,
@@ -47,6 +52,7 @@ class Link:
 
     def cut(self, reason: str, log: str = "") -> None:
         if self._fall_silent(NodeDown(self.name, reason, log)):
+            _log.info("node %s is cut off: %s\n%s", self.name, reason, log)
             self.kill()
 
     def begin_closing(self) -> Any:
@@ -83,12 +89,18 @@ class Link:
 
     def _listen(self, boot: tuple[Any, ...]) -> None:
         inventory = ray.get(self._actor.boot.remote(*boot), timeout=_BOOT_SECONDS)
+        _log.info("node %s has joined: %s", self.name, inventory)
         self._pass_on(NodeUp(self.name, inventory, self.send))
         self.inventory = inventory
         while not self.is_cut:
             if events := ray.get(self._actor.poll.remote(_POLL_SECONDS), timeout=self._silence):
-                self._pass_on(events)
+                self._pass_on(self._without_log(events))
                 self.has_results = self.has_results or m.Finished in map(type, events)
+
+    def _without_log(self, events: list[m.Event | m.Logged]) -> list[m.Event]:
+        for line in (event for event in events if type(event) is m.Logged):
+            logging.getLogger(line.logger).log(line.level, "[%s] %s", self.name, line.message)
+        return [event for event in events if not isinstance(event, m.Logged)]
 
     def _pass_on(self, news: PoolEvent) -> None:
         with self._lock:
@@ -115,6 +127,7 @@ class Link:
         for parcel in parcels(tree, call("missing", tree.digest, tree.entries)):
             call("add", parcel)
         call("build", tree.digest, tree.entries)
+        _log.info("node %s has the tree %s", self.name, tree.digest)
         self._shipped.add(tree.digest)
 
 

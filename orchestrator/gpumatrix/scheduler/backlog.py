@@ -71,6 +71,14 @@ class Backlog:
         self._seen_seconds += seconds
         self._seen += 1
 
+    def reason(self, file: str | None) -> str:
+        """Why ``take`` would choose the batch that it does."""
+        if self._first:
+            return "at the head of the queue: long, urgent or given back"
+        return (
+            "more of the file that it last ran" if self._files.get(file or "") else "the next file"
+        )
+
     def take(self, file: str | None, workers: int) -> list[ScheduledTest]:
         """The next batch for a worker that last ran ``file``. Batches shrink toward the end."""
         queue = self._first or self._file_queue(file)

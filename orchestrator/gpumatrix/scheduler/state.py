@@ -50,6 +50,7 @@ class Begin(NamedTuple):
     files: frozenset[str] | None
     skip_files: frozenset[str]
     is_retry: bool
+    reason: str = ""  # for the log
 
 
 class Settled(NamedTuple):
@@ -116,6 +117,16 @@ class Rerun:
     not_on: str | None = None
     whole_collection: bool = False
     cancelled: bool = False
+
+    @property
+    def reason(self) -> str:
+        if self.on:
+            return f"to see whether it depends on the card {self.on}"
+        if self.before:
+            return "to see whether the last one fails after the others"
+        if self.not_on:
+            return f"a retry, if possible not on {self.not_on}"
+        return "to see whether it fails when all files are imported"
 
 
 @dataclass(slots=True, eq=False)

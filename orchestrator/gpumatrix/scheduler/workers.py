@@ -42,8 +42,11 @@ class WorkerTable:
         else:
             group.reruns.remove(rerun)
             files = None if rerun.whole_collection else frozenset({rerun.case.file})
+        reason = _reason_to_start(worker)
         ids = tuple(device.id for device in devices)
-        self._emit(Begin(worker.id, queue.target, ids, alone, files, queue.skip_files, bool(rerun)))
+        self._emit(
+            Begin(worker.id, queue.target, ids, alone, files, queue.skip_files, bool(rerun), reason)
+        )
 
     def remove(self, group: HardwareGroup, worker: Worker) -> None:
         queue = worker.queue
@@ -85,7 +88,7 @@ class WorkerTable:
         """Answer a worker that asks for tests, or leave it waiting."""
         queue = worker.queue
         queue.waiting[worker.id] = worker
-        batch = self._next_batch(group, worker)
+        batch, reason = self._next_batch(group, worker)
         if batch is None:
             return
         del queue.waiting[worker.id]
@@ -99,27 +102,34 @@ class WorkerTable:
         else:
             queue.stealable.pop(worker.id, None)
         tests = tuple((case.planned.id, case.planned.fingerprint) for case in batch)
-        self._emit(m.Assign(worker.id, tests))
+        self._emit(m.Assign(worker.id, tests, reason))
 
-    def _next_batch(self, group: HardwareGroup, worker: Worker) -> list[ScheduledTest] | None:
+    def _next_batch(
+        self, group: HardwareGroup, worker: Worker
+    ) -> tuple[list[ScheduledTest] | None, str]:
+        """The tests, and why these. No tests end the worker, and None leaves it waiting."""
         queue, rerun = worker.queue, worker.rerun
         if not queue.planned:
             if queue.describer is None:
                 queue.describer = worker
                 self._emit(m.Describe(worker.id))
-            return None
+            return None, ""
         if worker.leaving or (rerun and worker.has_had_batch):
-            return []
+            return [], ""
         self._promote(worker)
         if worker.alone and any(device.inspecting for device in worker.devices):
-            return None  # the canary is on its device
+            return None, ""  # the canary is on its device
         if rerun:
-            return [*(ScheduledTest(queue, test) for test in rerun.before), rerun.case]
+            return [
+                *(ScheduledTest(queue, test) for test in rerun.before),
+                rerun.case,
+            ], rerun.reason
         if self._must_make_room(group, worker):
-            return []
+            return [], ""
         if backlog := queue.backlog(worker.width):
-            return backlog.take(worker.file, max(1, len(queue.workers)))
-        return None if self._steal(worker) else []
+            reason = backlog.reason(worker.file)
+            return backlog.take(worker.file, max(1, len(queue.workers))), reason
+        return None if self._steal(worker) else [], ""
 
     def _promote(self, worker: Worker) -> None:
         """The last worker on a device goes on with the tests that need it for themselves."""
@@ -160,3 +170,12 @@ class WorkerTable:
         if not worker.has_had_batch and worker.rerun is None:
             worker.queue.starting[worker.width] -= 1
         worker.has_had_batch = True
+
+
+def _reason_to_start(worker: Worker) -> str:
+    if worker.rerun:
+        return f"it reruns {worker.rerun.case.planned.id}"
+    if not worker.queue.planned:
+        return "the device has room, and the tests are not collected yet"
+    backlog = worker.queue.backlog(worker.width)
+    return f"the device has room, and {len(backlog)} wait, for about {backlog.seconds:.1f} s"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import shutil
 import threading
@@ -21,11 +22,14 @@ from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.inspection import examine
 from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver
 from gpumatrix.node.agent.leases import Rank
+from gpumatrix.node.agent.log_relay import LogRelay
 from gpumatrix.node.agent.servers import ForkServer
 from gpumatrix.node.agent.supervisor import Supervisor
 from gpumatrix.node.agent.trees import digest_of
 from gpumatrix.node.process.commands import Completed
 from gpumatrix.node.process.wire import Preload, Spawn
+
+_log = logging.getLogger(__name__)
 
 _TICK = 0.1
 _SPAWN_TRIES = 3
@@ -34,7 +38,10 @@ _LINGER = 0.2
 
 
 class Agent:
-    """``send``, ``poll`` and ``close`` may be called from any thread."""
+    """Commands are carried out in order. Each ``Start`` is answered by exactly one ``Exited``.
+
+    ``send``, ``poll`` and ``close`` may be called from any thread.
+    """
 
     def __init__(
         self,
@@ -54,10 +61,12 @@ class Agent:
         self._setups: dict[tuple[str, str], asyncio.Future[Completed | None]] = {}
         self._workers: dict[int, Supervisor | None] = {}  # None until it is spawned
         self._tasks: set[asyncio.Task[None]] = set()
-        self._events: list[m.Event] = []
+        self._events: list[m.Event | m.Logged] = []
         self._urgent = False
         self._broken: str | None = None
         self._news = threading.Condition()
+        self._relay = LogRelay(self._emit)
+        _log.debug("the agent is process %d, with its cache in %s", os.getpid(), self.host.cache)
         self._in_order = ThreadPoolExecutor(1)
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(256))
@@ -68,7 +77,7 @@ class Agent:
     def send(self, commands: Sequence[m.Command]) -> None:
         self._loop.call_soon_threadsafe(self._obey, commands)
 
-    def poll(self, patience: float) -> list[m.Event]:
+    def poll(self, patience: float) -> list[m.Event | m.Logged]:
         with self._news:
             for _ in range(max(1, round(patience / _LINGER))):
                 if self._news.wait_for(lambda: self._urgent, _LINGER) or self._events:
@@ -90,11 +99,12 @@ class Agent:
             server.close()
         self._obey([m.Release(device) for device in self._devices])
         self.host.close()
+        self._relay.close()
 
-    def _emit(self, event: m.Event) -> None:
+    def _emit(self, event: m.Event | m.Logged) -> None:
         with self._news:
             self._events.append(event)
-            if not isinstance(event, m.Finished):
+            if not isinstance(event, m.Finished | m.Logged):
                 self._urgent = True
                 self._news.notify()
 
@@ -173,6 +183,7 @@ class Agent:
             return None
         key = (launch.source.root, digest_of((launch.setup, launch.python, launch.env)))
         if key not in self._setups:
+            _log.info("setting up %s, unless this tree has had it: %s", launch.target, launch.setup)
             cards = self._cards(start.devices)
             self._setups[key] = self._loop.run_in_executor(None, self.host.set_up, launch, cards)
         if (failure := await self._setups[key]) is None:
@@ -190,6 +201,8 @@ class Agent:
             digest_of((launch.target.suite, launch.python, sorted(env.items()))),
         )
         if key not in self._servers:
+            python = launch.python or "the Python of Ray"
+            _log.info("a fork server for %s runs %s in %s", launch.target, python, source.root)
             self._servers[key] = ForkServer(launch.python, env, source.root, self.host.cache)
         server = self._servers[key]
         own = {
@@ -207,6 +220,7 @@ class Agent:
                     server, Spawn(start, source, own, basetemp, bool(cards))
                 ):
                     return exited
+                _log.info("worker %d did not come up; trying its fork server again", start.worker)
                 await asyncio.sleep(_TICK)
         except OSError as error:
             problem = str(error)
@@ -222,6 +236,9 @@ class Agent:
         held_back: list[Preload] = []
 
         def preload(imports: Preload) -> None:
+            _log.debug(
+                "worker %d imported %d modules to preload", start.worker, len(imports.imports)
+            )
             self._in_order.submit(server.preload, imports)
 
         # Importing beside a benchmark that runs on the processors would disturb it.

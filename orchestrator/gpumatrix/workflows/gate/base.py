@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 
+from gpumatrix import defaults
 from gpumatrix.engine import Job, Session
-from gpumatrix.engine.request import DEFAULT_TIMEOUT
 from gpumatrix.engine.sinks import Tests
 from gpumatrix.model import (
     BAD_OUTCOMES,
@@ -111,7 +111,7 @@ class Base:
         if missing := self._recall(heads):
             patience = max(_LEAST_PATIENCE, 10 * max(head.duration for head in missing))
             settings = {
-                name: dataclasses.replace(s, timeout=min(s.timeout or DEFAULT_TIMEOUT, patience))
+                name: dataclasses.replace(s, timeout=min(s.timeout or defaults.TIMEOUT, patience))
                 for name, s in self.tree.suites.items()
             }
             job = dataclasses.replace(self._job(missing), settings=settings)

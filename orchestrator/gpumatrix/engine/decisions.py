@@ -1,0 +1,68 @@
+"""Logs what the scheduler is told and what it decides, since it has no I/O of its own.
+
+Searching the log for a test's id finds each worker that was given the test and why. Searching for
+that worker finds its devices, why it was started, and how it ended.
+"""
+
+from __future__ import annotations
+
+import logging
+
+from gpumatrix.model import Incident
+from gpumatrix.model import messages as m
+from gpumatrix.scheduler import state
+
+_log = logging.getLogger(__name__)
+
+
+def log_output(output: state.Output) -> None:
+    match output:
+        case m.Assign(worker, tests, reason) if tests:
+            ids = " ".join([test for test, _ in tests])
+            _log.debug("worker %d is given %d (%s): %s", worker, len(tests), reason, ids)
+        case state.Settled():
+            tried = "; ".join(
+                f"{a.outcome} on {a.device}"
+                + (f" (discounted: {a.discounted})" if a.discounted else "")
+                for a in output.attempts
+            )
+            why = ". ".join(filter(None, [tried or output.message, output.note]))
+            _log.info("%s of %s is %s: %s", output.test.id, output.target, output.outcome, why)
+        case state.Begin():
+            devices = ", ".join(output.devices) + " alone" * output.alone
+            _log.info(
+                "worker %d starts on %s for %s: %s",
+                output.worker,
+                devices,
+                output.target,
+                output.reason,
+            )
+        case m.Recall(worker):
+            _log.debug("worker %d is asked to give back what it has not begun", worker)
+        case m.Kill(worker):
+            _log.info("worker %d is stopped", worker)
+        case m.Acquire(device):
+            _log.debug("asking for %s", device)
+        case m.Release(device):
+            _log.info("giving back %s", device)
+        case Incident():
+            _log.info("%s: %s", output.kind, output.message)
+
+
+def log_event(event: m.Event) -> None:
+    match event:
+        case m.Leased(device):
+            _log.info("%s is ours", device)
+        case m.Contested(device, claim):
+            _log.info("other runs' claim on %s: %s", device, claim)
+        case m.Inspected(device, problem):
+            _log.info("health of %s: %s", device, problem or "no problem found")
+        case m.Ready(worker, _, seconds):
+            _log.debug("worker %d is ready, after %.2f s of collecting", worker, seconds)
+        case m.Collected(worker, tests):
+            _log.info("worker %d collected %d, which are its target's plan", worker, len(tests))
+        case m.Returned(worker, number):
+            _log.debug("worker %d gives back its last %d", worker, number)
+        case m.Exited():
+            where = " ".join(filter(None, [event.stage, event.subject, event.message]))
+            _log.info("worker %d ended (%s) at: %s", event.worker, event.end, where)
