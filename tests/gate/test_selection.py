@@ -39,3 +39,23 @@ def test_the_likeliest_failures_rank_first(tmp_path):
         "test_old.py::t[2]",
     ]
     assert [rank(test) for test in order] == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("source", "imports"),
+    [
+        (b"from lib import a, \\\n    row_scale\n", True),
+        (b"from lib import (a,  # (old)\n    row_scale)\n", True),
+        (b"x = 1; import lib.row_scale\n", True),
+        (b"def test():\n    if True: from .row_scale import a\n", True),
+        (b"\xef\xbb\xbfimport row_scale\r\npattern = '\\d'\r\n", True),
+        (b"# coding: latin-1\nimport row_scale  # \xe9\n", True),
+        (b'"""\nimport row_scale\n"""\n', False),
+        (b"import os  # not row_scale\n", False),
+        (b"def broken(:\n\0", False),
+    ],
+)
+def test_imports_are_read_as_python_reads_them(tmp_path, source, imports):
+    (tmp_path / "test_a.py").write_bytes(source)
+    rank = Ranking(tmp_path, ["lib/row_scale.py"], ())("test_a.py::t")
+    assert (rank.name == "IMPORTS_A_CHANGE") == imports

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path, PurePath
@@ -20,9 +22,6 @@ _CONFIGURATION = {
     "tox.ini",
     "setup.cfg",
 }
-_IMPORT = re.compile(
-    r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*\)|.*)", re.MULTILINE
-)
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _EMPTY_WORDS = {"test", "tests", "bench", "py", "init", "src", "main", "utils", "conftest"}
 
@@ -103,10 +102,17 @@ class Ranking:
 
     def _imported_words(self, file: PurePath) -> frozenset[str]:
         try:
-            source = (self._root / file).read_text(errors="replace")
-        except (OSError, ValueError):
-            return frozenset()
-        return _words(" ".join(_IMPORT.findall(source)))
+            with warnings.catch_warnings(action="ignore"):  # pytest reports those of the file
+                tree = ast.parse((self._root / file).read_bytes())
+        except (OSError, ValueError, SyntaxError, RecursionError, MemoryError):
+            return frozenset()  # this decides only the order in which tests run
+        names = []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
+                names.append(node.module or "")
+            elif isinstance(node, ast.alias):
+                names.append(node.name)
+        return _words(" ".join(names))
 
 
 def _words(text: str) -> frozenset[str]:
