@@ -8,8 +8,8 @@ from datetime import date
 from typing import NamedTuple
 
 from gpumatrix.matrix.rule import Expect, Rule
+from gpumatrix.matrix.rule_index import RuleIndex
 from gpumatrix.model import BAD_OUTCOMES, Facts, Outcome
-from gpumatrix.text import file_of
 
 _COVERS = {
     Expect.FAIL: {Outcome.FAILED, Outcome.ERROR},
@@ -36,8 +36,8 @@ class Judge:
     def __init__(self, rules: Iterable[Rule], today: date) -> None:
         self._rules = {rule.id: rule for rule in rules}
         self._today = today
-        self._by_file: dict[str, list[Rule]] = {}
-        self._by_device: dict[tuple[str, Facts], list[Rule]] = {}
+        self._index = RuleIndex(self._rules.values())
+        self._holding: dict[tuple[str, Facts], bool] = {}
 
     def rules_for(self, test: str, params: Mapping[str, str], facts: Facts) -> list[Rule]:
         """The rules that are in force for a test."""
@@ -82,24 +82,23 @@ class Judge:
     def _fitting(
         self, test: str, params: Mapping[str, str], facts: Facts, outcome: Outcome
     ) -> list[Rule]:
-        candidates = self._candidates(test, facts)
-        if candidates and _uncollected(test, outcome):
-            return [rule for rule in candidates if rule.selects_whole(test)]
-        return [rule for rule in candidates if rule.selects(test, params)]
+        if _uncollected(test, outcome):
+            about = (r for r in self._rules.values() if r.may_select_under(test))
+            return [r for r in about if r.selects_whole(test) and self._holds(r, facts)]
+        return [rule for rule in self._candidates(test, facts) if rule.selects(test, params)]
 
     def _candidates(self, test: str, facts: Facts) -> list[Rule]:
-        """The few rules that can be about this test's file on this device."""
-        file = file_of(test)
-        in_file = self._by_file.get(file)
-        if in_file is None:
-            in_file = [rule for rule in self._rules.values() if rule.may_select_under(file)]
-            self._by_file[file] = in_file
-        if not in_file:
-            return in_file
-        found = self._by_device.get((file, facts))
-        if found is None:
-            found = self._by_device[file, facts] = [r for r in in_file if r.when.holds(facts)]
-        return found
+        """The few rules that name this test and hold on this device."""
+        if not self._rules:
+            return []
+        named = (self._index.rules[position] for position in self._index.naming(test))
+        return [rule for rule in named if self._holds(rule, facts)]
+
+    def _holds(self, rule: Rule, facts: Facts) -> bool:
+        holds = self._holding.get((rule.id, facts))
+        if holds is None:
+            holds = self._holding[rule.id, facts] = rule.when.holds(facts)
+        return holds
 
     def _why_not(self, rule: Rule, test: str, outcome: Outcome) -> str:
         if rule.expired(self._today):

@@ -7,19 +7,22 @@ import difflib
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 from gpumatrix.matrix import overlap
 from gpumatrix.matrix.model import Matrix
-from gpumatrix.matrix.patterns import matches
+from gpumatrix.matrix.patterns import PatternIndex
 from gpumatrix.matrix.rule import Expect, Rule, When
+from gpumatrix.matrix.rule_index import RuleIndex
 from gpumatrix.model import Facts
 from gpumatrix.text import count, file_of
 
 Params = Mapping[str, str]
+
+_ENDINGS = ("[*]", "::*", "/*")  # what people leave off a pattern
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +104,7 @@ def _impossible(rule: Rule, devices: Sequence[Facts]) -> Lint:
 def _contradictions(
     rules: Sequence[Rule], devices: Sequence[Facts], index: _Index
 ) -> Iterator[Lint]:
-    for first, second in _neighbours(rules):
+    for first, second in _neighbours(rules, index):
         if not _at_odds(first, second) or not (test := index.shared(first, second)):
             continue
         if device := overlap.witness([first.when, second.when], devices):
@@ -113,15 +116,18 @@ def _contradictions(
             )
 
 
-def _neighbours(rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
-    """The pairs that can be about the same file; a large matrix has too many others."""
-    by_file: dict[str, set[int]] = defaultdict(set)
+def _neighbours(rules: Sequence[Rule], index: _Index) -> Iterator[tuple[Rule, Rule]]:
+    """The pairs that share a collected test, or where one rule names a pattern of the other."""
+    by_test: dict[str, list[int]] = defaultdict(list)
+    by_pattern = RuleIndex(rules)
+    pairs: set[tuple[int, int]] = set()
     for number, rule in enumerate(rules):
-        for file in map(file_of, rule.tests):
-            by_file["*" if "*" in file else file].add(number)
-    pairs = {pair for one in by_file.values() for pair in itertools.combinations(sorted(one), 2)}
-    anywhere = itertools.product(by_file["*"], range(len(rules)))
-    pairs |= {(min(pair), max(pair)) for pair in anywhere if pair[0] != pair[1]}
+        for test in index.selection(rule):
+            by_test[test].append(number)
+        wider = {other for pattern in rule.tests for other in by_pattern.naming(pattern)}
+        pairs.update((min(number, other), max(number, other)) for other in wider - {number})
+    for sharing in set(map(tuple, by_test.values())):
+        pairs.update(itertools.combinations(sharing, 2))
     return ((rules[first], rules[second]) for first, second in sorted(pairs))
 
 
@@ -151,6 +157,14 @@ def _unseen(rule: Rule, collected: Collected) -> str | None:
     return next((path for path in places if path == "." or rule.may_select_under(path)), None)
 
 
+def _wider(pattern: str) -> list[str]:
+    return [pattern.rstrip("/") + ending for ending in _ENDINGS]
+
+
+def _any_parameters(pattern: str) -> str:
+    return pattern.partition("[")[0] + "[*"
+
+
 class _Index:
     """The collected tests, as rules see them."""
 
@@ -161,6 +175,20 @@ class _Index:
             self._by_file[file_of(test[0])].append(test)
         self._selected: dict[str, set[str]] = {}
         self._unchecked: dict[str, dict[str, Rule]] = defaultdict(dict)
+        self._close_files: dict[str, list[str]] = {}
+        self._by_pattern: dict[str, list[tuple[str, Params]]] = {}
+        self._look_up(one for rule in matrix.rules for one in (*rule.tests, *rule.excepted))
+        empty = [pattern for pattern, tests in self._by_pattern.items() if not tests]
+        self._look_up(hint for one in empty for hint in (*_wider(one), _any_parameters(one)))
+
+    def _look_up(self, patterns: Iterable[str]) -> None:
+        """Find the tests of all these patterns in one pass over the tests."""
+        found: dict[str, list[tuple[str, Params]]] = {pattern: [] for pattern in patterns}
+        index = PatternIndex(found)
+        for test in itertools.chain(*self._by_file.values()) if found else ():
+            for pattern in index.matching(test[0]):
+                found[pattern].append(test)
+        self._by_pattern |= found
 
     def unchecked(self) -> Iterator[Lint]:
         """One note for each place whose tests ``unmatched`` could not see."""
@@ -170,26 +198,23 @@ class _Index:
             yield Lint(min(rule.line for rule in rules.values()), message, hint, certain=False)
 
     def shared(self, first: Rule, second: Rule) -> str | None:
-        ones, twos = self._selection(first), self._selection(second)
+        ones, twos = self.selection(first), self.selection(second)
         if ones and twos:
             return min(ones & twos, default=None)
         return overlap.shared_pattern(first, second)
 
-    def _selection(self, rule: Rule) -> set[str]:
+    def selection(self, rule: Rule) -> set[str]:
         if rule.id not in self._selected:
             self._selected[rule.id] = {
                 test
-                for file, tests in self._by_file.items()
-                if rule.may_select_under(file)
-                for test, params in tests
+                for pattern in rule.tests
+                for test, params in self._named(pattern)
                 if rule.selects(test, params)
             }
         return self._selected[rule.id]
 
     def _named(self, pattern: str) -> list[tuple[str, Params]]:
-        file = file_of(pattern)
-        files = self._by_file.values() if "*" in file else [self._by_file.get(file, [])]
-        return [test for tests in files for test in tests if matches(pattern, test[0])]
+        return self._by_pattern[pattern]
 
     def unmatched(self, rule: Rule) -> Iterator[Lint]:
         if self._collected is None:
@@ -197,7 +222,7 @@ class _Index:
         empty = [pattern for pattern in rule.tests if not self._named(pattern)]
         for pattern in empty:
             yield from self._empty_pattern(rule, pattern, self._collected)
-        if not empty and not self._selection(rule):
+        if not empty and not self.selection(rule):
             yield self._narrowed_to_nothing(rule, self._collected)
         for pattern in rule.excepted:
             if not empty and not self._named(pattern):
@@ -209,8 +234,8 @@ class _Index:
         alone = dataclasses.replace(rule, tests=(pattern,), params={}, excepted=())
         if any(alone.selects_whole(file) for file in collected.unopened):
             return  # it covers the file's error
-        for ending in ("[*]", "::*", "/*"):
-            if self._named(wider := pattern.rstrip("/") + ending):
+        for wider in _wider(pattern):
+            if self._named(wider):
                 yield _about(rule, message, f"a pattern must match the whole id: write {wider!r}")
                 return
         folder = file_of(pattern).partition("*")[0].rpartition("/")[0]
@@ -220,8 +245,7 @@ class _Index:
         elif file := _unseen(alone, collected):
             self._unchecked[file][rule.id] = rule
         else:
-            function, bracket, _ = pattern.partition("[")
-            exists = bool(bracket and self._named(f"{function}[*"))
+            exists = "[" in pattern and bool(self._named(_any_parameters(pattern)))
             yield self._doubted(rule, message, self._closest(pattern), collected, exists)
 
     def _narrowed_to_nothing(self, rule: Rule, collected: Collected) -> Lint:
@@ -261,8 +285,9 @@ class _Index:
             choices = {*ids[:500], *(t.partition("[")[0] + "[*]" for t in ids if t.endswith("]"))}
             close = difflib.get_close_matches(pattern, choices, n=1)
         else:
-            files = difflib.get_close_matches(file, self._by_file, n=1)
-            close = [one + separator + rest for one in files]
+            if file not in self._close_files:
+                self._close_files[file] = difflib.get_close_matches(file, self._by_file, n=1)
+            close = [one + separator + rest for one in self._close_files[file]]
         return (
             f"did you mean {close[0]!r}?" if close else "`pytest --collect-only -q` lists the ids"
         )
