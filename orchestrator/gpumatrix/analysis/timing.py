@@ -7,11 +7,12 @@ numbers of pairs, and the risk of a false alarm is shared among those looks and 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+
+from gpumatrix.analysis.student import student_limit
 
 #: The numbers of pairs after which the evidence is weighed.
 LOOKS = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -51,7 +52,7 @@ class Estimate:
 
     def margin(self, risk: float) -> float:
         """How far the truth may lie to one side, but for a chance of ``risk``."""
-        return self.error * _student(self.freedom, risk)
+        return self.error * student_limit(self.freedom, risk)
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,10 +161,3 @@ def _ratio(logarithm: float) -> float:
     """Kept between a thousandth and a thousand, since JSON and SQL have no infinity."""
     bound = math.log(1000)
     return math.exp(max(-bound, min(bound, logarithm)))
-
-
-@functools.cache
-def _student(freedom: int, risk: float) -> float:
-    from scipy.special import stdtrit  # slow to import, and most gates time nothing
-
-    return -float(stdtrit(freedom, risk))
