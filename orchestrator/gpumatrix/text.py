@@ -29,7 +29,11 @@ def clean(text: str, limit: int) -> str:
 
 
 def first_line(text: str) -> str:
-    return text.strip().partition("\n")[0]
+    """The first line. A lone "AssertionError:", with which NumPy starts, gets the next one too."""
+    line, _, rest = text.strip().partition("\n")
+    if rest and re.fullmatch(r"[\w.]+:\s*", line):
+        return " ".join([line.rstrip(), rest.strip().partition("\n")[0]])
+    return line
 
 
 def file_of(test: str) -> str:

@@ -1,6 +1,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from gpumatrix.analysis.rules import Judge
@@ -92,6 +93,21 @@ def test_failures_without_a_pattern_are_one_list_and_not_many_rules():
         for outcome in [Outcome.FAILED if k in (f, f + 1) else Outcome.PASSED]
     ]
     assert suggested(everything).count("- id:") == 1
+
+
+def test_a_test_that_passes_in_another_suite_gets_no_rule():
+    failures = [Result(f"a.py::{t}", "fast", "L4", Outcome.FAILED) for t in ("both", "one")]
+    passing = [Result("a.py::both", "precise", "L4", Outcome.PASSED)]
+    rules = parse_matrix(f"version: 1\nrules:\n{suggest(failures, passing, ())}").rules
+    assert [(rule.tests, rule.strict) for rule in rules] == [(("a.py::one",), True)]
+    assert suggest(failures[:1], passing, ()) == ""
+
+
+def test_the_error_of_a_numpy_comparison_is_telling():
+    with pytest.raises(AssertionError) as raised:
+        np.testing.assert_allclose([1.0], [2.0])
+    text = suggested(results(lambda *_: True, raised.exconly()))
+    assert r"error: 'AssertionError:\s+Not equal to tolerance'" in text
 
 
 def test_no_rule_is_better_than_one_that_covers_too_much():

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix.hardware import CATALOGUE
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule, When
+from gpumatrix.matrix.writing import rules_as_yaml
 from gpumatrix.model import Outcome, Result
 from gpumatrix.text import file_of, first_line
 
@@ -81,36 +81,37 @@ def describe_by_hardware(
 
 
 def suggest(failures: Sequence[Result], others: Iterable[Result], taken: Collection[str]) -> str:
-    """YAML, to paste under ``rules:``, that covers failures of one kind and none of ``others``.
+    """The ``covering_rules`` as YAML, to paste under ``rules:``."""
+    return rules_as_yaml(covering_rules(failures, others, taken))
 
-    ``taken`` are the ids in use. The text is empty if no rule can tell the two apart, which
-    takes test ids that hold a ``*`` themselves.
+
+def covering_rules(
+    failures: Sequence[Result], others: Iterable[Result], taken: Collection[str]
+) -> list[Rule]:
+    """Strict rules that cover failures of one kind and none of ``others``.
+
+    ``taken`` are the ids in use. A test that also passes on the same hardware, as in another
+    suite, is left out: a rule for it would excuse its breaking there too. There are no rules
+    if none can tell the two apart, which takes test ids that hold a ``*`` themselves.
     """
     files = {file_of(result.test) for result in failures}
-    failing = {(result.test, result.hardware) for result in failures}
     # A rule means nothing for a test that skips itself, so sparing it would only add clutter.
     near = [r for r in others if file_of(r.test) in files and r.outcome is not Outcome.SKIPPED]
-    shared = any((result.test, result.hardware) in failing for result in near)
+    passing = {(r.test, r.hardware) for r in near if r.outcome in (Outcome.PASSED, Outcome.FLAKY)}
+    failures = [result for result in failures if (result.test, result.hardware) not in passing]
+    if not failures:
+        return []
     expect = EXPECTATION[failures[0].outcome]
     error = None if expect is Expect.TIMEOUT else _error([result.message for result in failures])
     rules, ids = [], set(taken)
     for hardware, selection in describe_by_hardware(failures, near):
         ids.add(rule_id := _fresh_id(hardware, selection, expect, ids))
         when = When({"hardware": hardware})
-        # A test that fails in one suite and passes in another can only have a lenient rule.
-        rules.append(
-            replace(
-                selection.as_rule(),
-                id=rule_id,
-                when=when,
-                expect=expect,
-                error=error,
-                strict=not shared,
-            )
-        )
-    text = "".join(f"{line}\n" for rule in rules for line in _yaml(rule))
+        rule = replace(selection.as_rule(), id=rule_id, when=when, expect=expect, error=error)
+        rules.append(replace(rule, reason="Not explained yet."))
+    failing = {(result.test, result.hardware) for result in failures}
     rest = [result for result in near if (result.test, result.hardware) not in failing]
-    return text if _is_exact(text, failures, rest) else ""
+    return rules if _is_exact(rules_as_yaml(rules), failures, rest) else []
 
 
 def _by_hardware(results: Iterable[Result]) -> defaultdict[str, dict[str, Mapping[str, str]]]:
@@ -181,9 +182,10 @@ def _error(messages: Sequence[str]) -> str | None:
     columns = zip(*templates, strict=False)
     words = [same[0] for same in takewhile(lambda c: len(set(c)) == 1, columns)][:_ERROR_WORDS]
     while words:
-        pattern = " ".join(words)
-        if words[-1] != r"\S+" and all(re.search(pattern, message) for message in messages):
-            return pattern
+        # NumPy starts its words on the line after the exception's name.
+        for pattern in (" ".join(words), " ".join(words).replace(" ", r"\s+", 1)):
+            if words[-1] != r"\S+" and all(re.search(pattern, text) for text in messages):
+                return pattern
         words.pop()
     return None
 
@@ -198,41 +200,6 @@ def _fresh_id(
     )
     numbered = (f"{stem}-{number}" for number in range(2, len(taken) + 3))
     return stem if stem not in taken else next(one for one in numbered if one not in taken)
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'" if text.isprintable() else json.dumps(text)
-
-
-def _yaml(rule: Rule) -> Iterator[str]:
-    def flow(values: Sequence[str]) -> str:
-        inner = ", ".join(v if re.fullmatch(r"0|[1-9]\d*", v) else _quoted(v) for v in values)
-        return inner if len(values) == 1 else f"[{inner}]"
-
-    yield f"  - id: {rule.id}"
-    for key, patterns in (("tests", rule.tests), ("except", rule.excepted)):
-        if len(patterns) == 1:
-            yield f"    {key}: {_quoted(patterns[0])}"
-        elif patterns:
-            yield f"    {key}:"
-            yield from (f"      - {_quoted(pattern)}" for pattern in patterns)
-    if rule.params:
-        pairs = (
-            f"{name if name.isidentifier() and name.lower() != 'null' else _quoted(name)}: "
-            + flow(values)
-            for name, values in rule.params.items()
-        )
-        yield f"    params: {{{', '.join(pairs)}}}"
-    hardware = rule.when.conditions["hardware"]
-    own = ", ".join(name for name in hardware if name not in CATALOGUE)
-    note = f"  # needs {own} under 'hardware'" if own else ""
-    yield f"    when: {{hardware: {flow(hardware)}}}{note}"
-    yield f"    expect: {rule.expect}"
-    if rule.error:
-        yield f"    error: {_quoted(rule.error)}"
-    if not rule.strict:
-        yield "    strict: false"
-    yield "    reason: Not explained yet."
 
 
 def _is_exact(text: str, failures: Sequence[Result], others: Sequence[Result]) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from gpumatrix.analysis.suggest import EXPECTATION, Selection, describe_by_hardware, suggest
+from gpumatrix.analysis.suggest import EXPECTATION, Selection, covering_rules, describe_by_hardware
+from gpumatrix.matrix.writing import rules_as_yaml
 from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, Run
 from gpumatrix.store import history_queries as queries
 from gpumatrix.text import file_of, first_line
@@ -77,8 +77,9 @@ def suggestions(connection: Connection, run: Run, limit: int | None) -> list[Sug
         members = {(one.suite, one.test, one.hardware) for one in group}
         around = (one for file in _files(group) for one in near[file])
         others = (one for one in around if (one.suite, one.test, one.hardware) not in members)
-        if text := suggest(group, others, taken):
-            taken.update(re.findall(r"(?m)^  - id: (.*)", text))
+        if rules := covering_rules(group, others, taken):
+            taken.update(rule.id for rule in rules)
+            text = rules_as_yaml(rules)
             found.append(Suggestion(cause, first_line(group[0].message), len(group), text))
     return found
 
