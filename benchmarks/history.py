@@ -8,13 +8,24 @@ import time
 
 import numpy as np
 
-from gpumatrix.analysis.history import Point, SeriesKey, analyse
-from gpumatrix.model import Attempt, Measurement, Outcome, Result, Run, Verdict
+from gpumatrix.analysis.history import Point, analyse
+from gpumatrix.model import (
+    Attempt,
+    BenchmarkKey,
+    Measurement,
+    Outcome,
+    Result,
+    ResultKey,
+    Run,
+    Target,
+    Verdict,
+)
 from gpumatrix.store import Store
 from gpumatrix.workflows import history
 
 QUIET_NIGHTS, REPLAYS = 30, 200
 NIGHTLIES, SERIES = 200, 500
+KEY = BenchmarkKey(ResultKey(Target("b", "default", "H100"), "b.py::test"))
 RANDOM = np.random.default_rng(0)
 
 
@@ -24,7 +35,7 @@ def replay(levels: np.ndarray, noise: float) -> list[bool]:
     points = [Point(night, float(value)) for night, value in enumerate(values, 1)]
     opened = [False]
     for night in range(1, len(points) + 1):
-        series = analyse(SeriesKey("", "", ""), points[:night], 0.03, was_open=opened[-1])
+        series = analyse(KEY, points[:night], 0.03, was_open=opened[-1])
         opened.append(series.regression is not None)
     return opened[1:]
 

@@ -3,11 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from gpumatrix.analysis.history import Point, Series, SeriesKey, analyse
+from gpumatrix.analysis.history import Point, Series, analyse
+from gpumatrix.model import BenchmarkKey, ResultKey, Target
 from tests.analysis.test_changepoints import noisy
 from tests.matrix.samples import facts
 
-KEY = SeriesKey("benchmarks", "b.py::test_mm", "H100")
+KEY = BenchmarkKey(ResultKey(Target("benchmarks", "default", "H100"), "b.py::test_mm"))
 
 
 def analysed(levels, noise=0.005, seed=0, **options):

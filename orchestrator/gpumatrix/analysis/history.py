@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from gpumatrix.model import Facts
+from gpumatrix.model import DEFAULT_VARIANT, BenchmarkKey, Facts, ResultKey, Target
+from gpumatrix.model.tracks import DEFAULT_PROFILE, NO_BRANCH
 
 if TYPE_CHECKING:
     from gpumatrix.analysis.changepoints import Segment
@@ -24,13 +25,6 @@ class Point(NamedTuple):
     seconds: float
     commit: str | None = None
     facts: Facts | None = None
-
-
-class SeriesKey(NamedTuple):
-    suite: str
-    test: str
-    hardware: str
-    name: str = ""
 
 
 class Stretch(NamedTuple):
@@ -53,6 +47,8 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Series:
+    """What the points of one benchmark on one track say. Its fields are its keys in JSON."""
+
     suite: str
     test: str
     hardware: str
@@ -69,6 +65,17 @@ class Series:
     unconfirmed: bool = False  # the latest point is slow, but too few are to call it a change
     segments: tuple[Stretch, ...] = ()
     changes: tuple[Change, ...] = ()
+    variant: str = DEFAULT_VARIANT
+    profile: str = DEFAULT_PROFILE
+    branch: str = NO_BRANCH
+
+    @property
+    def target(self) -> Target:
+        return Target(self.suite, self.variant, self.hardware)
+
+    @property
+    def key(self) -> BenchmarkKey:
+        return BenchmarkKey(ResultKey(self.target, self.test), self.name)
 
     @property
     def ratio(self) -> float:
@@ -93,7 +100,7 @@ class Series:
 
 
 def analyse(
-    key: SeriesKey,
+    key: BenchmarkKey,
     points: Sequence[Point],
     threshold: float,
     *,
@@ -112,7 +119,9 @@ def analyse(
     level = segments[-1].level
     excess = math.log(latest.seconds / level)
     return Series(
-        *key,
+        **key.result.target._asdict(),
+        test=key.result.test,
+        name=key.name,
         run_id=latest.run_id,
         seconds=latest.seconds,
         points=len(points),
@@ -139,12 +148,18 @@ def _starting_point(
     points: Sequence[Point], segments: Sequence[Segment], accepted_run: int | None
 ) -> tuple[Segment, Sequence[Segment]]:
     """The first baseline, and the segments that are held against it."""
+    from gpumatrix.analysis.changepoints import SHORTEST
+
     stop = sum(point.run_id <= accepted_run for point in points) if accepted_run else 0
     if not stop:
         return segments[0], segments[1:]
     # What was accepted is the level as it was then, not what its stretch has become since.
     index = next(index for index, one in enumerate(segments) if stop <= one.stop)
     start = segments[index].start
+    slower = segments[index].abrupt and segments[index].level > segments[index - 1].level
+    if slower and stop - start < SHORTEST:
+        # This step had not held yet, so what was accepted is the level before it.
+        return segments[index - 1], segments[index:]
     level = statistics.median(point.seconds for point in points[start:stop])
     return replace(segments[index], stop=stop, level=level), segments[index:]
 

@@ -14,6 +14,7 @@ import typer
 
 from gpumatrix.cli import options
 from gpumatrix.errors import UsageError
+from gpumatrix.model import ProfileLabel
 
 
 class Format(StrEnum):
@@ -57,7 +58,7 @@ def export(
     from gpumatrix.report import export as formats
     from gpumatrix.report import files
     from gpumatrix.store import Store
-    from gpumatrix.store.overview_queries import Track, oldest_first
+    from gpumatrix.store.overview_queries import oldest_first, tracks
 
     if dashboards:
         local.copy_dashboards(dashboards)
@@ -68,14 +69,15 @@ def export(
     if output:
         files.check_writable("--output", output)
 
-    def wanted(track: Track) -> bool:
+    def wanted(label: ProfileLabel) -> bool:
         if profile:
-            return track.label == profile or (simulated and track.label == f"{profile}:simulated")
-        return (simulated or not track.simulated) and (as_csv or not track.gate)
+            return str(label) == profile or (simulated and str(label) == f"{profile}:simulated")
+        return (simulated or not label.simulated) and (as_csv or not label.gate)
 
     with Store.open(store, create=False) as opened:
         start = since.replace(tzinfo=UTC).timestamp() if since else 0.0
-        runs = [run for run in oldest_first(opened, start) if wanted(Track.of(run))]
+        known = tracks(opened)
+        runs = [run for run in oldest_first(opened, start) if wanted(known.label(run))]
         if not runs:
             hint = "check --profile and --since; simulated runs need --simulated"
             raise UsageError(f"store {opened.location}: no finished run to export", hint)

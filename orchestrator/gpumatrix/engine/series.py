@@ -2,60 +2,72 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Collection, Sequence
 
-from gpumatrix.analysis.history import Series, SeriesKey, analyse
+from gpumatrix.analysis.history import Series
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Gate
 from gpumatrix.matrix.hardware import words
 from gpumatrix.matrix.patterns import matches
-from gpumatrix.model import Facts, Run, RunKind
-from gpumatrix.store import Store
-from gpumatrix.store import history_queries as queries
+from gpumatrix.model import BenchmarkKey, Facts, Track
+from gpumatrix.store import Store, series_queries, track_queries
 
-
-def counts_as_history(run: Run) -> bool:
-    whole = run.verdict is not None and not run.partial and not run.interrupted
-    return run.kind is RunKind.RUN and whole
+_log = logging.getLogger(__name__)
 
 
 def update(store: Store, run_id: int, gate: Gate | None = None) -> None:
     """Judge anew the series that a finished run measured, by the thresholds of ``gate``."""
     run = store.run(run_id)
-    if not counts_as_history(run):
+    if not run.counts_as_history:
+        _log.debug("run %d stays out of history", run_id)
         return
-    gate = gate or Gate()
+    gate, track = gate or Gate(), Track.of(run)
     with store.reading() as connection:
-        measured = queries.measured_in(connection, run_id)
+        measured = series_queries.measured_in(connection, run_id)
         if not measured:
             return
-        reader = queries.PointReader(connection, run.simulated)
-        accepted = queries.accepted_runs(connection, run.simulated)
-        earlier = queries.stored_series(connection, run.simulated)
+        reader = series_queries.TrackSeries(connection, track)
+        earlier = series_queries.stored(connection, track)
         states = {}
         for slot, key in measured.items():
             points = reader.points(slot)
-            threshold = gate.threshold_for(key.test, points[-1].facts or Facts(key.hardware))
+            facts = points[-1].facts or Facts(slot.hardware)
             was_open = slot in earlier and earlier[slot].regression is not None
-            states[slot] = analyse(
-                key, points, threshold, accepted_run=accepted.get(slot), was_open=was_open
-            )
+            threshold = gate.threshold_for(key.result.test, facts)
+            states[slot] = reader.judge(slot, key, points, threshold, was_open)
     with store.writing() as connection:
-        queries.save_series(connection, run.simulated, states.items())
+        series_queries.save(connection, track, states.items())
+    _log.info("run %d adds a point to %d series of %s", run_id, len(states), track)
 
 
 def series(
     store: Store,
     *,
     simulated: bool = False,
+    profile: str | None = None,
+    branch: str | None = None,
     suite: str | None = None,
     test: str | None = None,
     hardware: str | None = None,
 ) -> list[Series]:
-    """The state of each benchmark on each hardware, as of the last ``update``."""
+    """The state of each benchmark, as of the last ``update``.
+
+    They are those of every profile on the main branch, unless a profile or a branch is named.
+    """
     with store.reading() as connection:
-        return list(queries.stored_series(connection, simulated, suite, test, hardware).values())
+        return [
+            one
+            for track in track_queries.tracks(connection).choose(simulated, profile, branch)
+            for one in series_queries.stored(connection, track, suite, test, hardware).values()
+        ]
+
+
+def benchmark_states(store: Store, track: Track) -> dict[BenchmarkKey, Series]:
+    """What a track's history makes of each benchmark now."""
+    with store.reading() as connection:
+        return {one.key: one for one in series_queries.stored(connection, track).values()}
 
 
 def accept(
@@ -65,43 +77,38 @@ def accept(
     hardware: Collection[str] = (),
     reason: str = "",
     simulated: bool = False,
+    profile: str | None = None,
+    branch: str | None = None,
 ) -> list[Series]:
-    """Make the present speed the baseline of open regressions, and return them as they were."""
+    """Make the confirmed speed the baseline of open regressions, and return them as they were.
+
+    The tracks are chosen as in ``series``. If a pattern matches none, nothing is accepted.
+    """
     places = {words(name) for name in hardware}
     with store.writing() as connection:
-        known = queries.stored_series(connection, simulated)
         opened = {
-            slot: one
-            for slot, one in known.items()
-            if one.regression and (not places or words(one.hardware) in places)
+            track: {
+                slot: one
+                for slot, one in series_queries.stored(connection, track).items()
+                if one.regression and (not places or words(one.hardware) in places)
+            }
+            for track in track_queries.tracks(connection).choose(simulated, profile, branch)
         }
+        everywhere = [one for states in opened.values() for one in states.values()]
         for pattern in patterns:
-            if not any(_is_named(one, pattern) for one in opened.values()):
+            if not any(_is_named(one, [pattern]) for one in everywhere):
                 where = f" on {', '.join(hardware)}" if hardware else ""
                 raise UsageError(
                     f"no open regression{where} matches {pattern!r}; nothing was accepted",
                     "`gpumatrix history` lists them; '*' is the only wildcard",
                 )
-        chosen = {s: one for s, one in opened.items() if any(_is_named(one, p) for p in patterns)}
-        as_of = [(slot, one.run_id) for slot, one in chosen.items()]
-        queries.add_acceptances(connection, as_of, time.time(), reason)
-        reader = queries.PointReader(connection, simulated)
-        states = [
-            (slot, analyse(_key(one), reader.points(slot), one.threshold, accepted_run=one.run_id))
-            for slot, one in chosen.items()
-        ]
-        queries.save_series(connection, simulated, states)
-    return list(chosen.values())
+        for track, states in opened.items():
+            chosen = [(slot, one) for slot, one in states.items() if _is_named(one, patterns)]
+            as_of = [(slot, one.run_id) for slot, one in chosen]
+            series_queries.add_acceptances(connection, track, as_of, time.time(), reason)
+            series_queries.judge_again(connection, track, chosen, keep_open=False)
+    return [one for one in everywhere if _is_named(one, patterns)]
 
 
-def _is_named(one: Series, pattern: str) -> bool:
-    return matches(pattern, one.test) or pattern == one.label
-
-
-def _key(one: Series) -> SeriesKey:
-    return SeriesKey(one.suite, one.test, one.hardware, one.name)
-
-
-def benchmark_states(store: Store, simulated: bool) -> dict[tuple[str, str, str, str], Series]:
-    """What history makes of each benchmark now, by suite, test, hardware and name."""
-    return {(s.suite, s.test, s.hardware, s.name): s for s in series(store, simulated=simulated)}
+def _is_named(one: Series, patterns: Sequence[str]) -> bool:
+    return any(matches(pattern, one.test) or pattern == one.label for pattern in patterns)

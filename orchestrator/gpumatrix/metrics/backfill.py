@@ -10,16 +10,21 @@ from prometheus_client.openmetrics.exposition import generate_latest
 
 from gpumatrix.metrics import catalogue, figures
 from gpumatrix.model import Run, Verdict
-from gpumatrix.store import Store
+from gpumatrix.store import Store, overview_queries
 
 
 def openmetrics(store: Store, runs: Iterable[Run]) -> Iterator[str]:
     """Each run's own figures at the time when it ended, grouped by series as the format asks."""
     points: dict[str, dict[tuple[str, ...], array[float]]] = defaultdict(dict)
+    tracks = overview_queries.tracks(store)
     for run in runs:
-        samples = [*figures.of_run(store, run), *figures.benchmarks(store, run, {})]
+        profile = str(tracks.label(run))
+        samples = [
+            *figures.of_run(store, run, profile),
+            *figures.benchmarks(store, run, profile, {}),
+        ]
         if run.verdict is Verdict.PASS:
-            samples += figures.last_success(store, run)
+            samples += figures.last_success(store, run, profile)
         for name, labels, value in samples:
             points[name].setdefault(labels, array("d")).extend((run.ended, value))
     # The store knows which regressions are open now, not which were open then.

@@ -12,9 +12,8 @@ from prometheus_client import generate_latest
 
 from gpumatrix.metrics import catalogue, figures
 from gpumatrix.metrics.catalogue import Families, Sample, sample
-from gpumatrix.model import FindingKind, Run, RunKind, Verdict
-from gpumatrix.store import Store, overview_queries
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.model import FindingKind, Run, RunKind, Track, Verdict
+from gpumatrix.store import Store, overview_queries, track_queries
 from gpumatrix.summary.status import SILENCE_SECONDS, Grid
 from gpumatrix.workflows import history
 
@@ -31,7 +30,7 @@ class Exporter:
         self._simulated = simulated
         self._lock = threading.Lock()
         # Comparing with earlier runs is the one part that reads single results.
-        self._compared: dict[Track, tuple[object, list[Sample]]] = {}
+        self._compared: dict[str, tuple[object, list[Sample]]] = {}
 
     def scrape(self, store: Store | None) -> bytes:
         with self._lock:
@@ -39,26 +38,28 @@ class Exporter:
         return generate_latest(Families.of(samples))
 
     def _samples(self, store: Store) -> Iterator[Sample]:
-        yield from self._progress(store)
+        tracks = overview_queries.tracks(store)
+        yield from self._progress(store, tracks)
         yield from _gates(store)
-        tracks = [t for t in overview_queries.tracks(store) if self._simulated or not t.simulated]
-        states = {s: history.benchmark_states(store, s) for s in {t.simulated for t in tracks}}
-        yield sample("dropped_series", len(tracks[catalogue.MOST_PROFILES :]))
-        for track in tracks[: catalogue.MOST_PROFILES]:
-            for run in overview_queries.latest(store, track, finished=True):
-                yield from figures.of_run(store, run)
-                yield from figures.last_success(store, run)
-                yield from figures.benchmarks(store, run, states[track.simulated])
-                if not track.partial:
-                    yield from self._against_earlier(store, track, run)
+        labels = [label for label in tracks.labels if self._simulated or not label.simulated]
+        yield sample("dropped_series", len(labels[catalogue.MOST_PROFILES :]))
+        for label in labels[: catalogue.MOST_PROFILES]:
+            profile, among = str(label), track_queries.labelled(label, tracks.main_branch)
+            for run in overview_queries.latest(store, among, finished=True):
+                yield from figures.of_run(store, run, profile)
+                yield from figures.last_success(store, run, profile)
+                states = {} if label.partial else history.benchmark_states(store, Track.of(run))
+                yield from figures.benchmarks(store, run, profile, states)
+                if not label.partial:
+                    yield from self._against_earlier(store, run, profile)
 
-    def _against_earlier(self, store: Store, track: Track, run: Run) -> list[Sample]:
+    def _against_earlier(self, store: Store, run: Run, profile: str) -> list[Sample]:
         version = run.id, run.finished, overview_queries.changes(store, run.id)
-        if track not in self._compared or self._compared[track][0] != version:
-            self._compared[track] = version, list(figures.against_earlier(store, run))
-        return self._compared[track][1]
+        if profile not in self._compared or self._compared[profile][0] != version:
+            self._compared[profile] = version, list(figures.against_earlier(store, run, profile))
+        return self._compared[profile][1]
 
-    def _progress(self, store: Store) -> Iterator[Sample]:
+    def _progress(self, store: Store, tracks: track_queries.Tracks) -> Iterator[Sample]:
         running = [
             run
             for run in overview_queries.running(store, time.time() - SILENCE_SECONDS)
@@ -68,7 +69,7 @@ class Exporter:
             yield sample("runs_in_progress", sum(run.kind is kind for run in running), kind)
         tests: Counter[tuple[str, str, str]] = Counter()
         for run in running:
-            profile = Track.of(run).label
+            profile = str(tracks.label(run))
             for (_, hardware), cell in Grid.load(store, run).cells.items():
                 tests[profile, hardware, "planned"] += cell.counts.total() + cell.unfinished
                 tests[profile, hardware, "done"] += cell.counts.total()

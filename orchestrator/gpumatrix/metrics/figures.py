@@ -1,20 +1,19 @@
-"""The samples that one finished run gives."""
+"""The samples that one finished run gives. ``profile`` is the text of its ``ProfileLabel``."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from gpumatrix.metrics import catalogue
 from gpumatrix.metrics.catalogue import Sample, sample
-from gpumatrix.model import IncidentKind, Outcome, Run, Verdict
-from gpumatrix.store import Store, overview_queries, run_queries
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.model import BenchmarkKey, IncidentKind, Outcome, Run, Verdict
+from gpumatrix.store import Store, overview_queries, run_queries, track_queries
 from gpumatrix.store.run_queries import Measured
 from gpumatrix.summary.status import Grid, verdict_of
 from gpumatrix.workflows import history
 
-States = Mapping[tuple[str, str, str, str], history.Series]
+States = Mapping[BenchmarkKey, history.Series]
 
 _ABSENCES = {
     IncidentKind.MISSING_HARDWARE,
@@ -23,20 +22,19 @@ _ABSENCES = {
 }
 
 
-def of_run(store: Store, run: Run) -> Iterator[Sample]:
+def of_run(store: Store, run: Run, profile: str) -> Iterator[Sample]:
     """What a run says by itself, benchmarks aside."""
-    profile = Track.of(run).label
     grid = Grid.load(store, run)
     yield from _outcomes(profile, grid)
     yield from _times(profile, run)
     yield from _pool(profile, store, run, grid)
 
 
-def against_earlier(store: Store, run: Run) -> Iterator[Sample]:
+def against_earlier(store: Store, run: Run, profile: str) -> Iterator[Sample]:
     summary = history.summarize(store, run.id, most_suggestions=0)
     if summary is None or not summary.runs:
         return
-    profile, cells = Track.of(run).label, store.counts(run.id)
+    cells = store.counts(run.id)
     new = Counter((turn.suite, turn.hardware) for turn in summary.newly_failing)
     unrun = Counter(one.suite for one in summary.skipped_everywhere)
     for cell in cells:
@@ -45,43 +43,31 @@ def against_earlier(store: Store, run: Run) -> Iterator[Sample]:
         yield sample("tests_skipped_everywhere", unrun[suite], profile, suite)
 
 
-def last_success(store: Store, run: Run) -> Iterator[Sample]:
-    track = Track.of(run)
-    for passed in overview_queries.latest(store, track, verdict=Verdict.PASS, until=run.id):
-        yield sample("last_success_timestamp_seconds", passed.ended, track.label)
+def last_success(store: Store, run: Run, profile: str) -> Iterator[Sample]:
+    among = track_queries.like(run)
+    for passed in overview_queries.latest(store, among, verdict=Verdict.PASS, until=run.id):
+        yield sample("last_success_timestamp_seconds", passed.ended, profile)
 
 
-def benchmarks(store: Store, run: Run, states: States) -> Iterator[Sample]:
-    track = Track.of(run)
-    profile = track.label
-    if track.partial or track.gate:
-        states = {}  # history speaks of whole runs
-    found = run_queries.measured(store, run.id)
-    unique = {(*one[:3], one.measurement.name): one for one in found}
-    regressed = {key for key, state in states.items() if state.regression}
-    for number, key in enumerate(sorted(unique, key=lambda key: key not in regressed)):
-        values = _speeds(unique[key], states.get(key))
+def benchmarks(store: Store, run: Run, profile: str, states: States) -> Iterator[Sample]:
+    """``states`` are those of the run's track. Only a run of its history is held against them."""
+    states = states if run.counts_as_history else {}
+    measured = {one.key: one for one in run_queries.measured(store, run.id)}
+    regressed = history.still_open(store, run, states, measured)
+    values = {key: {"regression": 1.0} for key in regressed}
+    values |= {key: _speeds(one, states.get(key)) for key, one in measured.items()}
+    for number, (key, speeds) in enumerate(values.items()):  # the regressed ones come first
         if number >= catalogue.MOST_BENCHMARKS:
-            yield sample("dropped_series", len(values))
+            yield sample("dropped_series", len(speeds))
             continue
-        labels = sample("", 0, profile, key[0], key[2], key[1], key[3]).labels
-        yield from (Sample(f"benchmark_{name}", labels, value) for name, value in values.items())
-    if not (track.partial or track.gate):
-        yield from _regressions(profile, run, list(regressed), set(unique))
-
-
-def _regressions(
-    profile: str, run: Run, regressed: Sequence[tuple[str, ...]], measured: set[tuple[str, ...]]
-) -> Iterator[Sample]:
-    # A night without some hardware closes no regression there; a benchmark's removal does.
-    heard = {(key[0], key[2]) for key in measured}
-    opened = Counter(
-        key[2]
-        for key in regressed
-        if key in measured or (key[0] in run.suites and (key[0], key[2]) not in heard)
-    )
-    for hardware in dict.fromkeys([*run.hardware, *sorted(hardware for _, hardware in heard)]):
-        yield sample("open_regressions", opened[hardware], profile, hardware)
+        target, test = key.result
+        labels = sample("", 0, profile, target.suite, target.hardware, test, key.name).labels
+        yield from (Sample(f"benchmark_{name}", labels, value) for name, value in speeds.items())
+    if run.counts_as_history:
+        opened = Counter(key.result.target.hardware for key in regressed)
+        heard = sorted(key.result.target.hardware for key in values)
+        for hardware in dict.fromkeys([*run.hardware, *heard]):
+            yield sample("open_regressions", opened[hardware], profile, hardware)
 
 
 def _speeds(measured: Measured, state: history.Series | None) -> dict[str, float]:

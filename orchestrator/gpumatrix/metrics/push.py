@@ -14,10 +14,10 @@ from prometheus_client.exposition import basic_auth_handler
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.metrics import catalogue, figures
 from gpumatrix.metrics.catalogue import Families, Sample
-from gpumatrix.model import Run
+from gpumatrix.model import Run, Track
 from gpumatrix.store import Store
 from gpumatrix.store.location import redact
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.store.overview_queries import tracks
 from gpumatrix.workflows import history
 
 _TIMEOUT_SECONDS = 10
@@ -45,15 +45,18 @@ class Pushgateway:
 
     def push(self, store: Store, run: Run) -> None:
         """Replace the figures of this run's profile, and of no other."""
-        group = {"profile": Track.of(run).label}
+        profile = str(tracks(store).label(run))
+        group = {"profile": profile}
         samples = [
-            *figures.of_run(store, run),
-            *figures.against_earlier(store, run),
-            *figures.benchmarks(store, run, history.benchmark_states(store, run.simulated)),
+            *figures.of_run(store, run, profile),
+            *figures.against_earlier(store, run, profile),
+            *figures.benchmarks(
+                store, run, profile, history.benchmark_states(store, Track.of(run))
+            ),
         ]
         self._put(group, catalogue.capped(samples))
         # A group of its own outlasts failing runs, also those whose store knows no success.
-        if success := list(figures.last_success(store, run)):
+        if success := list(figures.last_success(store, run, profile)):
             self._put(group | {"kept": "success"}, success)
 
     def _put(self, group: dict[str, str], samples: Iterable[Sample]) -> None:

@@ -33,3 +33,10 @@ class ResultKey(NamedTuple):
 
     target: Target
     test: str  # a pytest node id; a file's path where the file could not be collected
+
+
+class BenchmarkKey(NamedTuple):
+    """One timed function: what a speed series follows, and what a gate compares."""
+
+    result: ResultKey
+    name: str = ""  # tells apart several measurements of one test

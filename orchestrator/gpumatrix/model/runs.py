@@ -31,7 +31,7 @@ class Run:
     simulated: bool = False
     commit: str | None = None
     branch: str | None = None
-    dirty: bool = False
+    dirty: bool = False  # uncommitted changes, or Python files that git neither tracks nor ignores
     base_commit: str | None = None  # a gate's merge base
     started: float = 0.0
     heartbeat: float = 0.0  # the driver's last sign of life, renewed every few seconds
@@ -50,6 +50,18 @@ class Run:
     variants: tuple[str, ...] = (DEFAULT_VARIANT,)
     #: The same in every store that holds the run. Empty until a store has given one.
     uuid: str = ""
+    main_branch: str | None = None  # as its matrix declared it
+    default_branch: str | None = None  # the remote's HEAD, or else "main" or "master"
+
+    @property
+    def is_representative(self) -> bool:
+        """Whether it stands for its commit: not narrowed or interrupted, and of a clean tree."""
+        return not (self.partial or self.interrupted or self.dirty)
+
+    @property
+    def counts_as_history(self) -> bool:
+        """Whether it is part of its track's history: a representative plain run that has ended."""
+        return self.kind is RunKind.RUN and self.is_representative and self.verdict is not None
 
     @property
     def ended(self) -> float:

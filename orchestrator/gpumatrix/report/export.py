@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from gpumatrix.model import Outcome, Run
 from gpumatrix.store import Store, run_queries
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.store.overview_queries import tracks
 from gpumatrix.summary.status import Grid
 from gpumatrix.text import printable
 
@@ -23,7 +23,7 @@ def _results(store: Store, run: Run) -> Iterator[Row]:
 
 
 def _benchmarks(store: Store, run: Run) -> Iterator[Row]:
-    for *where, m in run_queries.measured(store, run.id):
+    for *where, m, _ in run_queries.measured(store, run.id):
         yield *where, m.name, m.seconds, m.tflops, m.gbps, m.roofline, m.dtype, " ".join(m.flags)
 
 
@@ -55,9 +55,10 @@ def table(store: Store, runs: Iterable[Run], name: str) -> Iterator[str]:
         return buffer.getvalue()
 
     yield line(f"{_RUN} {columns}".split())
+    known = tracks(store)
     for run in runs:
         started = datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds")
-        about = run.id, started, Track.of(run).label, run.simulated, run.commit, run.branch
+        about = run.id, started, str(known.label(run)), run.simulated, run.commit, run.branch
         yield from (line((*about, *row)) for row in rows(store, run))
 
 

@@ -4,78 +4,34 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, and_, func, not_, or_, select
+from sqlalchemy import ColumnElement, func, or_, select
 
 from gpumatrix.model import Outcome, Run, RunKind, Verdict
-from gpumatrix.store import Store, rows
+from gpumatrix.store import Store, rows, track_queries
 from gpumatrix.store.run_queries import Tally
 from gpumatrix.store.tables import findings, runs, tallies
 
-DEFAULT_PROFILE = "default"
 
-
-class Track(NamedTuple):
-    """Runs whose figures follow one another, and which no other run's figures overwrite."""
-
-    profile: str
-    partial: bool = False
-    simulated: bool = False
-    gate: bool = False
-
-    @classmethod
-    def of(cls, run: Run) -> Track:
-        gate = run.kind is not RunKind.RUN
-        partial = (run.partial or run.interrupted) and not gate
-        return cls(run.profile or DEFAULT_PROFILE, partial, run.simulated, gate)
-
-    @classmethod
-    def parse(cls, label: str) -> Track:
-        profile, *marks = label.split(":")
-        return cls(profile, "partial" in marks, "simulated" in marks, "gate" in marks)
-
-    @property
-    def label(self) -> str:
-        """Such as "nightly" or "default:partial". No profile's name holds a colon."""
-        marks = [mark for mark in ("gate", "partial", "simulated") if getattr(self, mark)]
-        return ":".join([self.profile, *marks])
-
-    def condition(self) -> ColumnElement[bool]:
-        c = runs.c
-        same = [c.kind == str(RunKind.GATE if self.gate else RunKind.RUN)]
-        same.append(c.simulated == self.simulated)
-        same.append(func.coalesce(c.profile, DEFAULT_PROFILE) == rows.safe(self.profile))
-        narrowed = or_(c.partial, c.interrupted)
-        return (
-            and_(*same) if self.gate else and_(*same, narrowed if self.partial else not_(narrowed))
-        )
-
-
-def tracks(store: Store) -> list[Track]:
-    """Those of plain runs: whole and real ones first, and then the latest first."""
-    c = runs.c
-    keys = (c.profile, c.partial, c.interrupted, c.simulated)
-    query = select(*keys).where(c.kind == str(RunKind.RUN)).group_by(*keys)
+def tracks(store: Store) -> track_queries.Tracks:
+    """The store's main branch, its tracks and their labels."""
     with store.reading() as connection:
-        found = connection.execute(query.order_by(func.max(c.id).desc())).all()
-    unique = dict.fromkeys(Track(p or DEFAULT_PROFILE, a or b, s) for p, a, b, s in found)
-    return sorted(unique, key=lambda track: (track.simulated, track.partial))
+        return track_queries.tracks(connection)
 
 
 def latest(
     store: Store,
-    track: Track,
+    among: ColumnElement[bool],
     limit: int = 1,
     *,
     finished: bool = False,
     verdict: Verdict | None = None,
     until: int | None = None,
 ) -> list[Run]:
-    """Newest first."""
+    """Newest first. ``among`` is one of the conditions of ``track_queries``."""
     c = runs.c
     # Sorting ids alone keeps the wide columns of all other runs unread.
-    ids = select(c.id).where(track.condition()).order_by(c.id.desc()).limit(limit)
+    ids = select(c.id).where(among).order_by(c.id.desc()).limit(limit)
     if finished:
         ids = ids.where(c.verdict.is_not(None))
     if verdict:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Integer, case, cast, func, or_, select
+from sqlalchemy import ColumnElement, Integer, case, cast, func, not_, or_, select
 
-from gpumatrix.model import BAD_OUTCOMES, Measurement, Outcome, Result, RunKind
-from gpumatrix.store import Store, rows
+from gpumatrix.model import BAD_OUTCOMES, Measurement, Outcome, Result, Run, RunKind, Track
+from gpumatrix.store import Store, rows, track_queries
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.run_queries import CAUSE
 from gpumatrix.store.tables import TEST_COLUMNS, attempts, measurements, results, runs, tests
@@ -103,15 +103,20 @@ class Timing(NamedTuple):
 
 
 def timings(
-    store: Store, test: int, name: str, simulated: bool, limit: int
+    store: Store, test: int, name: str, track: Track, shown: Run, limit: int
 ) -> dict[str, list[Timing]]:
-    """A benchmark's latest points on each hardware, oldest first. Gates' are left out."""
+    """A benchmark's latest points on each hardware, oldest first.
+
+    They are those of the track's runs, and that of the run ``shown`` unless it is a gate. A point
+    that is not in the track's history is marked as partial.
+    """
     m, r = measurements.c, runs.c
+    narrow = not_(track_queries.in_history(track)).label("narrow")
     query = (
-        select(measurements, r.started, r.commit, or_(r.partial, r.interrupted).label("narrow"))
+        select(measurements, r.started, r.commit, narrow)
         .join(runs, r.id == m.run_id)
         .where(m.test_id == test, m.name == safe(name), m.deciding)
-        .where(r.kind == str(RunKind.RUN), r.simulated == simulated)
+        .where(r.kind == str(RunKind.RUN), or_(track_queries.on_track(track), r.id == shown.id))
         .order_by(m.run_id.desc())
         .limit(limit)
     )

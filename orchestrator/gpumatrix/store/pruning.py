@@ -6,26 +6,35 @@ from collections import Counter
 
 from sqlalchemy import delete, select, update
 
+from gpumatrix.model import ProfileLabel, Run, RunKind, Track
 from gpumatrix.store import Store, tables
 
 _ALIVE_SECONDS = 3600
 
 
 def prunable(store: Store, now: float, older_than: float, keep: int) -> list[int]:
-    """Runs that are older than so many seconds, and not among the latest ``keep`` of their sort."""
+    """Runs that are older than so many seconds, and not among the latest ``keep`` of their group.
+
+    Each track's history is a group. Other runs are grouped whatever their branch, or else every
+    pull request would keep its last gate for ever.
+    """
     c = tables.runs.c
-    sort = (c.kind, c.profile, c.partial, c.interrupted, c.simulated)
-    query = select(c.id, c.started, c.heartbeat, c.verdict, c.pruned, *sort).order_by(c.id.desc())
-    seen: Counter[tuple[object, ...]] = Counter()
+    columns = [c.id, c.started, c.heartbeat, c.profile, c.branch, c.simulated, c.verdict]
+    columns += [c.partial, c.interrupted, c.dirty]
+    query = select(c.pruned, c.kind, *columns).order_by(c.id.desc())
+    seen: Counter[object] = Counter()
     chosen = []
     with store.reading() as connection:
-        for run_id, started, heartbeat, verdict, pruned, *kind in connection.execute(query):
-            age = now - max(started, heartbeat)
-            key = (*kind, verdict is None)
-            seen[key] += 1
-            alive = verdict is None and age < _ALIVE_SECONDS
-            if seen[key] > keep and age >= older_than and not (pruned or alive):
-                chosen.append(run_id)
+        for pruned, kind, *values in connection.execute(query):
+            fields = {column.name: value for column, value in zip(columns, values, strict=True)}
+            run = Run(kind=RunKind(kind), **fields)
+            others = ProfileLabel.of(run), run.kind, run.interrupted, run.verdict is None
+            group = Track.of(run) if run.counts_as_history else others
+            seen[group] += 1
+            age = now - max(run.started, run.heartbeat)
+            alive = run.verdict is None and age < _ALIVE_SECONDS
+            if seen[group] > keep and age >= older_than and not (pruned or alive):
+                chosen.append(run.id)
     return chosen[::-1]
 
 

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Measurement, Outcome, Result, Target
+from gpumatrix.model import (
+    BAD_OUTCOMES,
+    DEFAULT_VARIANT,
+    BenchmarkKey,
+    Measurement,
+    Outcome,
+    Result,
+    ResultKey,
+    Target,
+)
 from gpumatrix.store import Store, rows
 from gpumatrix.store import results as reader
 from gpumatrix.store.tables import attempts, measurements, results, tallies, tests
@@ -44,6 +53,12 @@ class Measured(NamedTuple):
     test: str
     hardware: str
     measurement: Measurement
+    variant: str = DEFAULT_VARIANT
+
+    @property
+    def key(self) -> BenchmarkKey:
+        target = Target(self.suite, self.variant, self.hardware)
+        return BenchmarkKey(ResultKey(target, self.test), self.measurement.name)
 
 
 @dataclass(frozen=True)
@@ -171,7 +186,7 @@ def measured(store: Store, run_id: int, limit: int | None = None) -> list[Measur
     """The measurements that count, in order of suite, test, name and hardware."""
     m, t = measurements.c, tests.c
     query = (
-        select(measurements, t.suite, t.name.label("test"), t.exact)
+        select(measurements, t.suite, t.variant, t.name.label("test"), t.exact)
         .join_from(measurements, tests, t.id == m.test_id)
         .where(m.run_id == run_id, m.deciding)
         .order_by(t.suite, t.name, m.position, m.hardware)
@@ -179,7 +194,13 @@ def measured(store: Store, run_id: int, limit: int | None = None) -> list[Measur
     )
     with store.reading() as connection:
         return [
-            Measured(r.suite, rows.test_name(r.test, r.exact), r.hardware, rows.to_measurement(r))
+            Measured(
+                r.suite,
+                rows.test_name(r.test, r.exact),
+                r.hardware,
+                rows.to_measurement(r),
+                r.variant,
+            )
             for r in connection.execute(query)
         ]
 

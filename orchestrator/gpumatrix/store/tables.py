@@ -26,6 +26,7 @@ from sqlalchemy import (
 )
 
 from gpumatrix.model import DEFAULT_VARIANT
+from gpumatrix.model.tracks import DEFAULT_PROFILE, NO_BRANCH
 
 metadata = MetaData()
 
@@ -73,10 +74,17 @@ runs = Table(
     _required("rules"),  # JSON
     _added("variants", f'["{DEFAULT_VARIANT}"]'),  # JSON
     _added("uuid", ""),
+    Column("main_branch", Text),
+    Column("default_branch", Text),
     Index("runs_by_uuid", "uuid", unique=True),
     Index("runs_by_kind", "kind", "id"),
     Index("runs_by_verdict", "kind", "verdict", "id"),
-    Index("runs_by_track", "kind", "profile", "partial", "interrupted", "simulated"),
+    # All that ``track_queries`` reads, so that it never touches the wide rows.
+    Index(
+        "runs_by_track",
+        *("kind", "simulated", "profile", "branch", "partial", "interrupted", "dirty", "verdict"),
+        *("main_branch", "default_branch"),
+    ),
     Index("runs_by_commit", "commit"),
     Index("runs_by_finished", "finished", "heartbeat"),
     sqlite_autoincrement=True,  # a number is never given twice
@@ -287,7 +295,7 @@ comparisons = Table(
     Index("comparisons_by_run", "run_id"),
 )
 
-#: A benchmark's speed as of a run, declared to be its new baseline.
+#: A benchmark's speed as of a run, declared to be its new baseline on one track.
 acceptances = Table(
     "acceptances",
     metadata,
@@ -298,12 +306,17 @@ acceptances = Table(
     _required("run_id", Integer),
     _required("accepted", Double),
     _required("reason"),
+    _added("profile", DEFAULT_PROFILE),
+    _added("branch", NO_BRANCH),
+    _added("simulated", false(), Boolean),
 )
 
-#: What history last made of each benchmark's measurements: baseline, change points, regression.
+#: What a track's history last made of each benchmark: baseline, change points, regression.
 series = Table(
     "series",
     metadata,
+    _key("profile", Text),
+    _key("branch", Text),
     _key("simulated", Boolean),
     _key("test_id"),
     _key("hardware", Text),

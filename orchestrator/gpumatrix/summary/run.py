@@ -118,7 +118,7 @@ class Summary:
                 wording.percent(m.roofline),
                 ", ".join(m.flags),
             ]
-            for _, test, hardware, m in self.benchmarks
+            for _, test, hardware, m, _ in self.benchmarks
         ]
         header = ["benchmark", "hardware", "time", "TFLOP/s", "GB/s", "roofline", "doubts"]
         filled = [i for i in range(len(header)) if any(row[i] for row in rows)]

@@ -13,8 +13,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from gpumatrix.model import Outcome
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.model import Outcome, ProfileLabel
 from gpumatrix.summary import status, wording
 from gpumatrix.summary.run import SIMULATED
 from gpumatrix.text import count, first_line, printable
@@ -77,7 +76,7 @@ def _environment() -> Environment:
         STYLES=STYLES,
         VERDICT_TONES=status.VERDICT_TONES,
         standalone=False,
-        track_of=Track.of,
+        label_of=ProfileLabel.of,
     )
     environment.filters["json"] = lambda value: json.dumps(value, separators=(",", ":"))
     return environment

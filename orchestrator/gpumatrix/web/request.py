@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpumatrix.errors import UsageError
-from gpumatrix.model import Run, RunKind
-from gpumatrix.store import Store, overview_queries
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.model import ProfileLabel, Run, RunKind
+from gpumatrix.store import Store, overview_queries, track_queries
 
 
 class NoRunsError(UsageError):
@@ -33,12 +32,12 @@ class Request:
         return int(text) if text else default
 
     @cached_property
-    def tracks(self) -> list[Track]:
+    def tracks(self) -> track_queries.Tracks:
         return overview_queries.tracks(self.store)
 
     @cached_property
     def run(self) -> Run:
-        """The run that is named; else the last finished one, a whole and real one by choice."""
+        """The run that is named; else the last finished one, by choice of main's history."""
         if self.text("run"):
             run_id = self.number("run")
             try:
@@ -46,10 +45,11 @@ class Request:
             except UsageError:
                 raise UsageError(f"there is no run {run_id}") from None
         label = self.text("profile")
-        tracks = [Track.parse(label)] if label else self.tracks
+        labels = [ProfileLabel.parse(label)] if label else self.tracks.labels
         for finished in (True, False):
-            for track in tracks:
-                if found := overview_queries.latest(self.store, track, finished=finished):
+            for one in labels:
+                among = track_queries.labelled(one, self.tracks.main_branch)
+                if found := overview_queries.latest(self.store, among, finished=finished):
                     return found[0]
         if label:
             raise UsageError(f"there is no run of profile {label!r}")

@@ -11,8 +11,7 @@ from typing import Any
 
 from gpumatrix.errors import UsageError
 from gpumatrix.model import Comparison, Outcome, Run, RunKind
-from gpumatrix.store import Store, overview_queries, page_queries
-from gpumatrix.store.overview_queries import Track
+from gpumatrix.store import Store, overview_queries, page_queries, track_queries
 from gpumatrix.store.page_queries import Filter
 from gpumatrix.store.run_queries import Tally
 from gpumatrix.summary import compose
@@ -65,7 +64,7 @@ def _cells(tallies: Iterable[Tally]) -> dict[str | None, Cell]:
 
 def _around(store: Store, run: Run) -> list[Run]:
     """The latest runs of this run's track, oldest first; or those up to it, if it is older."""
-    track = Track.of(run)
+    track = track_queries.like(run)
     runs = overview_queries.latest(store, track, _RECENT)
     if all(other.id != run.id for other in runs):
         runs = overview_queries.latest(store, track, _RECENT, until=run.id) or [run]

@@ -34,8 +34,8 @@ def benchmarks(request: Request) -> Page:
         if hardware in ("", one.hardware)
         and all(word in f"{one.test} {one.measurement.name}".lower() for word in words)
     ]
-    states = history.benchmark_states(store, run.simulated)
-    rows = [(one, states.get((*one[:3], one.measurement.name))) for one in chosen]
+    states = history.benchmark_states(store, request.tracks.reference_for(run))
+    rows = [(one, states.get(one.key)) for one in chosen]
     rows.sort(key=lambda row: not (row[1] and row[1].regression))
     page = max(1, request.number("page"))
     values = {
@@ -56,10 +56,18 @@ def benchmark(request: Request) -> Page:
     suite, test, test_id = request.text("suite"), request.text("test"), known_test(request)
     names = page_queries.measurement_names(store, run.id, test_id)
     name = request.text("name") or ("" if "" in names else next(iter(names), ""))
-    timings = page_queries.timings(store, test_id, name, run.simulated, _MOST_POINTS)
+    track = request.tracks.reference_for(run)
+    timings = page_queries.timings(store, test_id, name, track, run, _MOST_POINTS)
     if not timings:
         raise UsageError(f"no run has measured {test} {name}".strip())
-    known = history.series(store, simulated=run.simulated, suite=suite, test=test)
+    known = history.series(
+        store,
+        simulated=track.simulated,
+        profile=track.profile,
+        branch=track.branch,
+        suite=suite,
+        test=test,
+    )
     states = {state.hardware: state for state in known if state.name == name}
     # As of the chosen run, where it or an earlier whole run has a point.
     shown = {
@@ -127,7 +135,8 @@ def _roofline(groups: dict[str, list[Measured]]) -> dict[str, Any] | None:
     dots: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
     roofs = {}
     for label, members in groups.items():
-        for _, test, hardware, m in members[:_MOST_DOTS]:
+        for one in members[:_MOST_DOTS]:
+            test, hardware, m = one.test, one.hardware, one.measurement
             if not (m.flops and m.bytes and m.tflops):
                 continue
             dots[label].append((m.flops / m.bytes, m.tflops, wording.without_folders(test)))

@@ -2,6 +2,7 @@
 
 from gpumatrix.analysis.history import Change, Series
 from gpumatrix.engine.series import accept, benchmark_states, series, update
+from gpumatrix.workflows.history.regressions import still_open
 from gpumatrix.workflows.history.summary import Summary, latest_run, skipped_everywhere, summarize
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "latest_run",
     "series",
     "skipped_everywhere",
+    "still_open",
     "summarize",
     "update",
 ]

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from gpumatrix.model import BAD_OUTCOMES, Outcome, Result
+from gpumatrix.analysis.suggest import EXPECTATION
+from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Outcome, Result, ResultKey, Target
 from gpumatrix.store import history_queries as queries
 from gpumatrix.text import file_of, first_line
 
@@ -19,7 +20,7 @@ _NOT_EXECUTED = (Outcome.SKIPPED, Outcome.NOT_RUN)
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """A test that fails and did not, or the other way round."""
+    """A test that fails and did not, that goes wrong in another way, or that is fixed."""
 
     suite: str
     test: str
@@ -28,6 +29,11 @@ class Turn:
     previous: Outcome | None  # None: the test is new
     previous_run: int
     message: str = ""
+    variant: str = DEFAULT_VARIANT
+
+    @property
+    def target(self) -> Target:
+        return Target(self.suite, self.variant, self.hardware)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +50,11 @@ class FlakyTest:
     test: str
     hardware: str
     runs: int  # in which it was flaky
+    variant: str = DEFAULT_VARIANT
+
+    @property
+    def target(self) -> Target:
+        return Target(self.suite, self.variant, self.hardware)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +62,11 @@ class Unrun:
     suite: str
     test: str
     reason: str
+    variant: str = DEFAULT_VARIANT
 
 
 class Window:
-    """A run and the runs before it, newest first."""
+    """A run and the runs before it in its track's history, newest first."""
 
     def __init__(self, connection: Connection, run_id: int, earlier: Sequence[queries.Past]):
         self._connection = connection
@@ -66,13 +78,13 @@ class Window:
         """The newly failing and the newly fixed.
 
         Each test is compared with the last run that got to it, so a night without some
-        hardware does not turn its old failures into new ones.
+        hardware, or with an import error, does not turn old failures into new ones.
         """
         failing = self._having(self._run_id, BAD_OUTCOMES)
         new = [
             _turn(failing[key], failing[key].outcome, previous, run_id, failing[key].message)
             for key, (run_id, previous) in self._last_seen(failing).items()
-            if previous not in BAD_OUTCOMES
+            if not _same_kind(previous, failing[key].outcome)
         ]
         return _in_order(new), _in_order(self._fixed(failing))
 
@@ -88,13 +100,13 @@ class Window:
         # A file has a result of its own only while it cannot be collected.
         files = {once[key].test for key in lately if "::" not in once[key].test}
         collected = {
-            (result.suite, file_of(result.test), result.hardware)
+            ResultKey(result.target, file_of(result.test))
             for result in queries.in_files(self._connection, self._run_id, files)
         }
         fixed = []
         for key, (run_id, previous) in lately.items():
             was = once[key]
-            back = (was.suite, was.test, was.hardware) in collected
+            back = was.key in collected
             outcome = now.get(key, Outcome.PASSED if back else Outcome.NOT_RUN)
             if outcome in _GOOD:
                 fixed.append(_turn(was, outcome, previous, run_id))
@@ -105,10 +117,14 @@ class Window:
         pending = dict(wanted)
         for run_id in self._earlier:
             cells = self._counts[run_id]
-            here = [key for key, one in pending.items() if (one.suite, one.hardware) in cells]
+            here = [key for key, one in pending.items() if one.target in cells]
             outcomes = queries.outcomes_of(self._connection, run_id, (key[0] for key in here))
+            absent = (pending[key].key for key in here if key not in outcomes)
+            uncollected = queries.uncollected(self._connection, run_id, absent)
             for key in here:
-                if outcomes.get(key) is not Outcome.NOT_RUN:
+                if uncollected and pending[key].key in uncollected:
+                    seen.setdefault(key, (run_id, None))  # unless an earlier run got to it
+                elif outcomes.get(key) is not Outcome.NOT_RUN:
                     seen[key] = run_id, outcomes.get(key)
                     del pending[key]
         return seen
@@ -116,8 +132,8 @@ class Window:
     def flake_rates(self) -> list[FlakeRate]:
         totals: dict[str, Counter[Outcome]] = defaultdict(Counter)
         for cells in self._counts.values():
-            for (_, hardware), counts in cells.items():
-                totals[hardware] += counts
+            for target, counts in cells.items():
+                totals[target.hardware] += counts
         return [
             FlakeRate(hardware, counts[Outcome.FLAKY], executed, counts[Outcome.FLAKY] / executed)
             for hardware, counts in sorted(totals.items())
@@ -127,27 +143,34 @@ class Window:
     def flaky_tests(self) -> list[FlakyTest]:
         """The most often flaky first."""
         times = Counter(
-            (result.suite, result.test, result.hardware)
+            result.key
             for run_id in (self._run_id, *self._earlier)
             for result in self._having(run_id, [Outcome.FLAKY]).values()
         )
-        ranked = sorted(times.items(), key=lambda entry: (-entry[1], entry[0]))
-        return [FlakyTest(*test, runs) for test, runs in ranked]
+        found = (
+            FlakyTest(**key.target._asdict(), test=key.test, runs=runs)
+            for key, runs in times.items()
+        )
+        return sorted(found, key=lambda one: (-one.runs, one.suite, one.test, one.target))
 
     def skipped_everywhere(self) -> list[Unrun]:
         """Hardware that this run lacks speaks through the last run that had it."""
         skipped = {key[0]: r for key, r in self._having(self._run_id, [Outcome.SKIPPED]).items()}
-        heard: set[tuple[str, str]] = set()
+        heard: set[Target] = set()
         for run_id in (self._run_id, *self._earlier):
             if cells := self._counts[run_id].keys() - heard:
                 heard |= cells
                 found = queries.outcomes_of(self._connection, run_id, skipped)
                 for (test_id, hardware), outcome in found.items():
-                    ours = test_id in skipped and (skipped[test_id].suite, hardware) in cells
+                    one = skipped.get(test_id)
+                    ours = one and one.target._replace(hardware=hardware) in cells
                     if ours and outcome is not Outcome.SKIPPED:
                         del skipped[test_id]
-        unrun = (Unrun(one.suite, one.test, first_line(one.message)) for one in skipped.values())
-        return sorted(unrun, key=lambda one: (one.suite, one.test))
+        unrun = (
+            Unrun(one.suite, one.test, first_line(one.message), one.variant)
+            for one in skipped.values()
+        )
+        return sorted(unrun, key=lambda one: (one.suite, one.test, one.variant))
 
     def _having(self, run_id: int, outcomes: Iterable[Outcome]) -> dict[_Key, Result]:
         cells = self._counts[run_id].values()
@@ -155,12 +178,17 @@ class Window:
         return queries.with_outcome(self._connection, run_id, present) if present else {}
 
 
+def _same_kind(previous: Outcome | None, outcome: Outcome) -> bool:
+    """Whether one rule would expect both: a failure that has become a crash is news."""
+    return previous in BAD_OUTCOMES and EXPECTATION[previous] == EXPECTATION[outcome]
+
+
 def _turn(
     result: Result, outcome: Outcome, previous: Outcome | None, run_id: int, message: str = ""
 ) -> Turn:
     place = result.suite, result.test, result.hardware
-    return Turn(*place, outcome, previous, run_id, first_line(message))
+    return Turn(*place, outcome, previous, run_id, first_line(message), result.variant)
 
 
 def _in_order(turns: Iterable[Turn]) -> list[Turn]:
-    return sorted(turns, key=lambda turn: (turn.suite, turn.test, turn.hardware))
+    return sorted(turns, key=lambda turn: (turn.suite, turn.test, turn.target))

@@ -9,10 +9,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from gpumatrix.analysis.history import Series
-from gpumatrix.engine.series import counts_as_history
 from gpumatrix.errors import UsageError
-from gpumatrix.model import Run, RunKind
-from gpumatrix.store import Store
+from gpumatrix.model import Run, RunKind, Track
+from gpumatrix.store import Store, series_queries, track_queries
 from gpumatrix.store import history_queries as queries
 from gpumatrix.workflows.history import rule_maintenance
 from gpumatrix.workflows.history.outcomes import FlakeRate, FlakyTest, Turn, Unrun, Window
@@ -41,27 +40,35 @@ class Summary:
         return asdict(self) | {key: [one.as_json() for one in getattr(self, key)] for key in speeds}
 
 
-def latest_run(store: Store, *, simulated: bool = False, profile: str | None = None) -> Run:
-    """The last run that counts as history, or else the last narrower one."""
+def latest_run(
+    store: Store, *, simulated: bool = False, profile: str | None = None, branch: str | None = None
+) -> Run:
+    """The last run in the history of a branch, by default the main one; or else any last run."""
     with store.reading() as connection:
-        past = queries.past_runs(connection, simulated, 1, profile=profile)
+        tracks = track_queries.tracks(connection).choose(simulated, profile, branch)
+        past = queries.past_runs(connection, tracks[0], 1) if tracks else []
     if past:
         return store.run(past[0].id)
-    found = store.runs(
-        kind=RunKind.RUN, simulated=simulated, profile=profile, finished=True, limit=1
-    )
-    if found:
-        return found[0]
+    for run in store.runs(
+        kind=RunKind.RUN,
+        simulated=simulated,
+        profile=profile,
+        branch=branch,
+        finished=True,
+        limit=1,
+    ):
+        return run
     what = "simulated run" if simulated else "run on real hardware"
     of = f" of profile {profile!r}" if profile else ""
+    on = f" on branch {branch!r}" if branch else ""
     hint = "`gpumatrix run` makes one; simulated runs have their own history, under --simulated"
-    raise UsageError(f"store {store.location} has no finished {what}{of}", hint)
+    raise UsageError(f"store {store.location} has no finished {what}{of}{on}", hint)
 
 
 def summarize(
     store: Store, run_id: int, *, last: int = WINDOW, most_suggestions: int | None = 5
 ) -> Summary | None:
-    """None for a gate's runs. A partial run gets only what it says about rules."""
+    """None for a gate's runs. A run that is no history gets only what it says about rules."""
     run = store.run(run_id)
     if run.kind is not RunKind.RUN:
         return None
@@ -72,7 +79,7 @@ def summarize(
             stale_rules=rule_maintenance.stale_rules(connection, run.id),
             suggestions=rule_maintenance.suggestions(connection, run, most_suggestions),
         )
-        if not counts_as_history(run):
+        if not run.counts_as_history:
             return summary
         earlier = _earlier(connection, run, last)
         window = Window(connection, run.id, earlier)
@@ -97,13 +104,11 @@ def skipped_everywhere(store: Store, run_id: int) -> list[tuple[str, str]]:
 
 
 def _earlier(connection: Connection, run: Run, last: int) -> list[queries.Past]:
-    """In a shared store, somebody's run of a feature branch is not the nightly's past."""
-    past = queries.past_runs(connection, run.simulated, last - 1, until=run.id - 1)
-    return [one for one in past if one.branch == run.branch] or past
+    return queries.past_runs(connection, Track.of(run), last - 1, until=run.id - 1)
 
 
 def _with_speed(summary: Summary, connection: Connection, run: Run, oldest: int) -> Summary:
-    known = queries.stored_series(connection, run.simulated).values()
+    known = series_queries.stored(connection, Track.of(run)).values()
     ours = [one for one in known if not run.suites or one.suite in run.suites]
     opened = (one for one in ours if one.since_run is not None and one.since_run <= run.id)
     recent = (

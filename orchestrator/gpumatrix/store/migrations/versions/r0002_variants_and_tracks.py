@@ -22,6 +22,7 @@ def upgrade() -> None:
     _add_variants()
     _add_uuids()
     _add_confirmed()
+    _add_tracks()
     op.add_column("devices", sa.Column("vendor", sa.Text))
     op.add_column("devices", sa.Column("arch", sa.Text))
     _add("devices", "one_process", sa.false(), sa.Boolean())
@@ -75,6 +76,67 @@ def _add_uuids() -> None:
     if given := [{"id": run_id, "uuid": str(uuid.uuid4())} for run_id in ids]:
         connection.execute(sa.text("UPDATE runs SET uuid = :uuid WHERE id = :id"), given)
     op.create_index("runs_by_uuid", "runs", ["uuid"], unique=True)
+
+
+def _add_tracks() -> None:
+    op.add_column("runs", sa.Column("main_branch", sa.Text))
+    op.add_column("runs", sa.Column("default_branch", sa.Text))
+    op.drop_index("runs_by_track", "runs")
+    track = ["kind", "simulated", "profile", "branch", "partial", "interrupted", "dirty", "verdict"]
+    op.create_index("runs_by_track", "runs", [*track, "main_branch", "default_branch"])
+    # Where each series has points, and since which run.
+    op.execute(
+        "CREATE TABLE measured_0001 AS SELECT"
+        " coalesce(r.profile, 'default') AS profile, coalesce(r.branch, '') AS branch,"
+        " r.simulated, m.test_id, m.hardware, m.name, min(r.id) AS first_run"
+        " FROM measurements m JOIN runs r ON r.id = m.run_id"
+        " WHERE m.deciding AND r.kind = 'run' AND r.verdict IS NOT NULL"
+        " AND NOT (r.partial OR r.interrupted OR r.dirty) GROUP BY 1, 2, 3, 4, 5, 6"
+    )
+    _split_series()
+    _split_acceptances()
+    op.drop_table("measured_0001")
+
+
+def _split_series() -> None:
+    """A series of 0001 mixed all profiles and branches. Each of them gets a copy of its state.
+
+    The copy keeps the threshold, and whether a regression was open. The rest is judged again from
+    the track's own points when the last migration has run.
+    """
+    op.execute("CREATE TABLE series_0001 AS SELECT * FROM series")
+    op.drop_table("series")
+    key = {"profile": sa.Text, "branch": sa.Text, "simulated": sa.Boolean, "test_id": sa.Integer}
+    key |= {"hardware": sa.Text, "name": sa.Text}
+    op.create_table(
+        "series",
+        *(sa.Column(n, kind, primary_key=True, autoincrement=False) for n, kind in key.items()),
+        sa.Column("run_id", sa.Integer, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+    )
+    op.execute(
+        f"INSERT INTO series SELECT {', '.join(key)}, run_id, state"
+        " FROM series_0001 JOIN measured_0001 USING (simulated, test_id, hardware, name)"
+    )
+    op.drop_table("series_0001")
+
+
+def _split_acceptances() -> None:
+    """An acceptance goes to its run's track, and a copy to each other track that it held for."""
+    _add("acceptances", "profile", "default")
+    _add("acceptances", "branch", "")
+    _add("acceptances", "simulated", sa.false(), sa.Boolean())
+    op.execute(
+        "UPDATE acceptances SET (profile, branch, simulated) ="
+        " (SELECT coalesce(r.profile, 'default'), coalesce(r.branch, ''), r.simulated"
+        " FROM runs r WHERE r.id = acceptances.run_id)"
+    )
+    same = "test_id, hardware, name, run_id, accepted, reason, simulated"
+    op.execute(
+        f"INSERT INTO acceptances ({same}, profile, branch) SELECT {same}, m.profile, m.branch"
+        " FROM acceptances a JOIN measured_0001 m USING (simulated, test_id, hardware, name)"
+        " WHERE m.first_run <= a.run_id AND (m.profile <> a.profile OR m.branch <> a.branch)"
+    )
 
 
 def _add_confirmed() -> None:
