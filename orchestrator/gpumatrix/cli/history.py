@@ -26,6 +26,10 @@ def history(
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="Look back from this profile's last run.")
     ] = None,
+    branch: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Look back from its last run. Default: the main branch."),
+    ] = None,
     last: Annotated[
         int, typer.Option(metavar="N", min=2, max=10_000, help="How many runs to look at.")
     ] = defaults.HISTORY_RUNS,
@@ -45,6 +49,7 @@ def history(
     markdown_file: MarkdownFile = None,
 ) -> None:
     """Show new failures, speed regressions, flakes, tests that nobody runs and stale rules."""
+    from gpumatrix.model import Track
     from gpumatrix.report import files
     from gpumatrix.report import history as history_report
     from gpumatrix.store import Store
@@ -56,19 +61,27 @@ def history(
         if path:
             files.check_writable(flag, path)
     with Store.open(store, create=False) as opened:
+        track = None if run is None else Track.of(opened.run(run))
         if accept:
             for one in api.accept(
-                opened, accept, hardware=names([hardware]), reason=reason, simulated=simulated
+                opened,
+                accept,
+                hardware=names([hardware]),
+                reason=reason,
+                simulated=track.simulated if track else simulated,
+                profile=track.profile if track else profile,
+                branch=track.branch if track else branch,
             ):
-                print(printable(f"accepted {one.ratio - 1:+.1%}: {one.label} on {one.hardware}"))
+                where = f"{one.label} on {one.target.place}"
+                print(printable(f"accepted {one.ratio - 1:+.1%}: {where}"))
         if run is None:
-            run = api.latest_run(opened, simulated=simulated, profile=profile).id
+            run = api.latest_run(opened, simulated=simulated, profile=profile, branch=branch).id
         chosen = opened.run(run)
         summary = api.summarize(opened, run, last=last, most_suggestions=None if everything else 10)
         if summary is None:
             hint = f"`gpumatrix report` shows a {chosen.kind}'s results"
             raise UsageError(f"run {run} is a {chosen.kind}, which history leaves out", hint)
-        series = api.series(opened, simulated=chosen.simulated)
+        series = list(api.benchmark_states(opened, Track.of(chosen)).values())
     limit = None if everything else 10
     print(_headline(chosen, summary, len(series)), end="\n\n")
     print(history_report.text(summary, limit) or "Nothing to report.")
@@ -82,6 +95,12 @@ def history(
 def _headline(run: Run, summary: Summary, series: int) -> str:
     details = [run.profile, run.branch, (run.commit or "")[:10], "simulated" * run.simulated]
     named = f"Run {run.id}" + (f" ({', '.join(filter(None, details))})" if any(details) else "")
+    if run.dirty:
+        return printable(
+            f"{named} had uncommitted changes or untracked Python files. "
+            "History is made of runs of a commit.\n"
+            "hint: commit them, or put generated files into .gitignore"
+        )
     if not summary.runs:
         return printable(
             f"{named} is partial or unfinished. History is made of whole runs.\n"

@@ -32,6 +32,12 @@ Paths = Annotated[
 ProfileName = Annotated[
     str | None, typer.Option("--profile", metavar="NAME", help="A profile of the matrix.")
 ]
+BranchName = Annotated[
+    str | None,
+    typer.Option(
+        "--branch", metavar="NAME", help="For history. Default: git's, or the CI system's."
+    ),
+]
 SuiteNames = Annotated[
     list[str] | None, typer.Option("--suite", metavar="A,B", help="Suites of the matrix.")
 ]
@@ -132,6 +138,7 @@ class _Shared:
     priority: Priority = defaults.PRIORITY
     wait: Wait = defaults.WAIT
     max_queue: MaxQueue = defaults.MAX_QUEUE
+    branch: BranchName = None
     store: options.StoreLocation = defaults.STORE
     json: options.JsonFile = None
     junit: options.JunitFile = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from gpumatrix.engine import git, resume
+from gpumatrix.engine import branches, git, resume
 from gpumatrix.engine.plan import Plan
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.targets import Targets
@@ -27,13 +27,16 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Tar
     targets.incidents += [Incident(IncidentKind.NOTE, note) for note in _notes(request, checkout)]
     narrowed = job.only is not None or job.suites is not None or job.hardware is not None
     reproduce = {name: _reproduce(request, matrix, name) for name in targets.suites}
-    return Run(
+    branch = None if job.root else request.branch or branches.current_branch(request.root)
+    run = Run(
         kind=job.kind,
         profile=request.profile,
         partial=plan.partial or narrowed or job.kind is RunKind.PROBE,
         commit=checkout.commit,
-        branch=checkout.branch,
-        dirty=bool(checkout.changes),
+        branch=branch,
+        main_branch=matrix.main_branch,
+        default_branch=None if job.root else branches.default_branch(request.root),
+        dirty=bool(checkout.changes) or checkout.untracked_code,
         base_commit=job.base_commit,
         started=now,
         heartbeat=now,
@@ -42,6 +45,12 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Tar
         request={**resume.remember(request, checkout), "reproduce": reproduce},
         rules=tuple(rule.as_json() for rule in (job.matrix or matrix).rules),
     )
+    if run.kind is RunKind.RUN and run.profile and run.dirty and not run.partial:
+        # Nobody watches a nightly, so one whose build writes into the checkout must say so.
+        cause = "uncommitted changes" if checkout.changes else "untracked Python files"
+        note = f"this run stays out of history: the checkout has {cause} (see `git status`)"
+        targets.incidents.append(Incident(IncidentKind.NOTE, note))
+    return run
 
 
 def _notes(request: Request, checkout: git.Checkout) -> Iterator[str]:

@@ -23,7 +23,6 @@ class Checkout(NamedTuple):
     """All empty outside a repository."""
 
     commit: str | None = None
-    branch: str | None = None
     changes: str = ""  # a hash of the uncommitted changes to tracked files, if there are any
     untracked_code: bool = False  # Python files that git neither tracks nor ignores
     problem: str | None = None  # why git cannot read a repository that is there
@@ -52,16 +51,13 @@ def git(
 
 def describe(root: Path) -> Checkout:
     try:
-        commit, branch = git(root, "rev-parse", "HEAD", "--abbrev-ref", "HEAD").splitlines()
+        commit = git(root, "rev-parse", "HEAD")
         diff = git(root, "diff-index", "--patch", "--no-ext-diff", "--full-index", "HEAD", "--")
         untracked = git(root, "ls-files", "--others", "--exclude-standard", "--", "*.py")
     except GpumatrixError:
         return Checkout(problem=_why_unreadable(root))
-    if branch == "HEAD":  # CI systems check out a bare commit, and name its branch themselves
-        names = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
-        branch = next(filter(None, map(os.environ.get, names)), "")
     changes = hashlib.sha256(os.fsencode(diff)).hexdigest()[:16] if diff else ""
-    return Checkout(commit, branch or None, changes, bool(untracked))
+    return Checkout(commit, changes, bool(untracked))
 
 
 def _why_unreadable(root: Path) -> str | None:

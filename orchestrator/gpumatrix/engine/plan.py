@@ -14,6 +14,7 @@ from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Profile, Suite
 from gpumatrix.matrix.hardware import own_name
+from gpumatrix.model.tracks import BRANCH_HINT, is_branch_name
 from gpumatrix.text import choices_hint, file_of
 
 T = TypeVar("T")
@@ -33,6 +34,8 @@ class Plan:
 
 def make_plan(request: Request, matrix: Matrix) -> Plan:
     _check_numbers(request)
+    if request.branch and not is_branch_name(request.branch):
+        raise UsageError(f"--branch: {request.branch[:80]!r} is not a branch's name", BRANCH_HINT)
     profile = Profile("")
     if request.profile is not None:
         profile = _look_up("--profile", "profile", request.profile, matrix.profiles)

@@ -35,6 +35,7 @@ class Request:
     wait: float = defaults.WAIT
     max_queue: float = defaults.MAX_QUEUE
     fail_fast: bool = False
+    branch: str | None = None  # by default git's, or the one that the CI system names
     log: Path | None = None  # instead of a file beside the store
     #: Files that the caller will write. They are not shipped, and are no change to the project.
     outputs: Sequence[Path] = ()

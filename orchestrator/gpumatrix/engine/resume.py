@@ -55,6 +55,8 @@ def find_run(request: Request) -> tuple[int, Request]:
     if (run.commit, run.request["changes"]) != (checkout.commit, checkout.changes):
         hint = "one run judges one tree: restore that tree, or start a new run"
         raise UsageError(f"--resume: the project has changed since run {run.id} began", hint)
+    if request.branch and request.branch != run.branch:
+        raise UsageError(f"--resume: run {run.id} had branch {run.branch}, not {request.branch}")
     kept: dict[str, Any] = {}
     for name in (*_FIXED, *_KEPT):
         given, stored = _plain(getattr(request, name)), run.request[name]

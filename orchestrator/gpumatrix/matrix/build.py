@@ -70,7 +70,7 @@ class _Builder:
         rules = tuple(self._rule(("rules", i), entry) for i, entry in enumerate(file.rules))
         self._refuse_duplicate_ids(rules)
         gate = self._gate(file.gate) if file.gate else Gate()
-        return Matrix(path, self._known.hardware, suites, profiles, rules, gate)
+        return Matrix(path, self._known.hardware, suites, profiles, rules, gate, file.main_branch)
 
     def _hardware(self, entries: Mapping[str, schema.HardwareEntry]) -> dict[str, Hardware]:
         table = dict(CATALOGUE)

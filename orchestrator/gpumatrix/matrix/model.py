@@ -66,6 +66,7 @@ class Matrix:
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
     gate: Gate = field(default_factory=Gate)
+    main_branch: str | None = None  # None: git and the store decide
 
     def hardware_name(self, text: str) -> str | None:
         """The name under which the matrix knows "h100", "MI300X" or "NVIDIA L4"."""

@@ -15,6 +15,7 @@ from gpumatrix.matrix.hardware import VENDORS
 from gpumatrix.matrix.rule import Expect
 from gpumatrix.matrix.source import Bare, Problem
 from gpumatrix.matrix.versions import parse_range
+from gpumatrix.model.tracks import BRANCH_HINT, is_branch_name
 from gpumatrix.text import choices_hint
 
 _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
@@ -59,6 +60,12 @@ def name(value: object) -> str:
     if not re.fullmatch(_NAME, written := text(value)) or len(written) > 100:
         cause = f"{shown(written)} is not a usable name"
         raise Problem(cause, "use up to 100 letters, digits, '-', '_' and '.'")
+    return written
+
+
+def _branch(value: object) -> str:
+    if not is_branch_name(written := _exact(value)):
+        raise Problem(f"{shown(written)} is not a branch's name", BRANCH_HINT)
     return written
 
 
@@ -266,6 +273,7 @@ _EXPECTS = tuple(expect.value for expect in Expect)
 Text = Annotated[str, _read(text, type=_SCALAR)]
 Verbatim = Annotated[str, _read(verbatim, type=_SCALAR)]
 Name = Annotated[str, _read(name, type=_SCALAR)]
+Branch = Annotated[str, _read(_branch, type=_SCALAR)]
 RuleId = Annotated[str, _read(_rule_id, type=_SCALAR)]
 Pattern = Annotated[str, _read(_path_pattern, type=_SCALAR)]
 Vendor = Annotated[str, _read(_one_of("vendor", VENDORS), anyOf=_words(VENDORS))]

@@ -13,6 +13,12 @@ DEFAULT_PROFILE = "default"
 NO_BRANCH = ""
 #: What a main branch is usually called, the likelier name first.
 USUAL_MAIN_BRANCHES = ("main", "master")
+BRANCH_HINT = "give one name, such as main: up to 250 characters, with no space and none of ~^:?*[\\"
+
+
+def is_branch_name(text: str) -> bool:
+    """Whether git would take it, as far as its characters go."""
+    return 0 < len(text) <= 250 and text.isprintable() and not set(text) & set(" ~^:?*[\\")
 
 
 class Track(NamedTuple):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpumatrix.analysis.history import Change, Series
+from gpumatrix.model import DEFAULT_VARIANT
 from gpumatrix.report.markdown import fenced
 from gpumatrix.summary.wording import duration, one_line
 from gpumatrix.text import count, printable
@@ -50,7 +51,7 @@ def _sections(summary: Summary | None, limit: int | None) -> Iterator[tuple[str,
             if any(rate.flaky for rate in summary.flake_rates)
         ],
         "Flaky tests": [
-            _line(f"{one.test} on {one.hardware}: in {count(one.runs, 'run')}")
+            _line(f"{one.test} on {one.target.place}: in {count(one.runs, 'run')}")
             for one in summary.flaky_tests
         ],
         "Skipped on every hardware": _skipped(summary, limit),
@@ -80,7 +81,7 @@ def _turns(turns: Iterable[Turn]) -> list[str]:
     for turn in turns:
         before = f"{turn.previous} in" if turn.previous else "not in"
         detail = f"{turn.outcome}, {before} run {turn.previous_run}"
-        grouped[turn.test, detail].append(turn.hardware)
+        grouped[turn.test, detail].append(turn.target.place)
     return [
         _line(f"{test} on {', '.join(dict.fromkeys(hardware))}: {detail}")
         for (test, detail), hardware in grouped.items()
@@ -88,7 +89,7 @@ def _turns(turns: Iterable[Turn]) -> list[str]:
 
 
 def _where(series: Series) -> str:
-    return f"{series.label} on {series.hardware}"
+    return f"{series.label} on {series.target.place}"
 
 
 def _shift(before: float, after: float) -> str:
@@ -110,13 +111,16 @@ def _regression(series: Series) -> str:
     how = f"by drift since run {series.since_run}"
     if series.regression == "step":
         how = _change(next(one for one in series.changes if one.run_id == series.since_run))
+        if later := [one for one in series.changes if one.run_id > (series.since_run or 0)]:
+            how += f", and {count(len(later), 'later change')}"
     return _line(f"{_where(series)}: {_shift(series.baseline, series.level)} {how}")
 
 
 def _skipped(summary: Summary, limit: int | None) -> list[str]:
     by_reason: dict[str, list[str]] = defaultdict(list)
     for one in summary.skipped_everywhere:
-        by_reason[one.reason or "no reason given"].append(one.test)
+        variant = "" if one.variant == DEFAULT_VARIANT else f" ({one.variant})"
+        by_reason[one.reason or "no reason given"].append(one.test + variant)
     entries = []
     for reason, tests in sorted(by_reason.items(), key=lambda entry: -len(entry[1])):
         head = _line(f"{count(len(tests), 'test')}: {one_line(reason, 100)}")

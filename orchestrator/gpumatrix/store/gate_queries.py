@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
-from gpumatrix.model import BAD_OUTCOMES, Result, ResultKey, Target
-from gpumatrix.store import rows
+from gpumatrix.model import BAD_OUTCOMES, Result, ResultKey, Target, Track
+from gpumatrix.store import rows, track_queries
 from gpumatrix.store.store import Store
-from gpumatrix.store.tables import measurements, results, tests
+from gpumatrix.store.tables import measurements, results, runs, tests
 
 _RECENT_RUNS = 10
 _ROWS_FOR_A_QUERY = 50  # that can be streamed in the time that one look-up takes
 
 
-def failed_lately(store: Store, *, simulated: bool) -> set[str]:
-    """The tests that went wrong on any hardware in the last few runs."""
-    recent = [run.id for run in store.runs(simulated=simulated, limit=_RECENT_RUNS)]
+def failed_lately(store: Store, gate: Track) -> set[str]:
+    """The tests that went wrong on any hardware in the last few runs that bear on a gate.
+
+    Those are the earlier gates of its track, and the history of its branch and of the main one.
+    """
+    with store.reading() as connection:
+        known = track_queries.tracks(connection)
+        tracks = [
+            track
+            for branch in (gate.branch, known.main_branch)
+            for track in known.choose(gate.simulated, None, branch)
+        ]
+        among = or_(track_queries.on_track(gate), *map(track_queries.in_history, tracks))
+        latest = select(runs.c.id).where(among).order_by(runs.c.id.desc()).limit(_RECENT_RUNS)
+        recent = connection.scalars(latest).all()
     query = (
         select(tests.c.name, tests.c.exact)
         .join_from(results, tests, tests.c.id == results.c.test_id)

@@ -12,6 +12,7 @@ from gpumatrix import defaults
 from gpumatrix.analysis.compare import classify, finding
 from gpumatrix.analysis.verdict import decide
 from gpumatrix.engine import Job, Session
+from gpumatrix.engine.branches import current_branch
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.model import (
     Finding,
@@ -23,6 +24,7 @@ from gpumatrix.model import (
     ResultKey,
     Run,
     RunKind,
+    Track,
     Verdict,
 )
 from gpumatrix.store.gate_queries import failed_lately, results_for, timed_tests
@@ -60,7 +62,10 @@ class GateRun:
         root = session.request.root
         changed = tree.repository.changed_files(tree.commit)
         self._changed = [os.path.relpath(path, root) for path in changed]
-        lately = failed_lately(self._store, simulated=session.simulated)
+        request = session.request
+        branch = request.branch or current_branch(root)
+        own = Run(kind=RunKind.GATE, profile=request.profile, branch=branch)
+        lately = failed_lately(self._store, Track.of(own)._replace(simulated=session.simulated))
         self._ranking = Ranking(root, self._changed, lately)
         self._left_out = self._unaffected()
         self._judged: dict[ResultKey, Finding | None] = {}
