@@ -162,7 +162,9 @@ class MatrixFile(_Section):
     """Hardware, suites, profiles and rules for gpumatrix. Keys that start with x- are ignored."""
 
     version: v.FormatVersion = _key("The format's version: 1.", ...)
-    main_branch: v.Branch | None = _key("The branch that alerts. Default: the remote's HEAD, main or master.")
+    main_branch: v.Branch | None = _key(
+        "The branch that alerts. Default: the remote's HEAD, main or master."
+    )
     hardware: Annotated[
         _HardwareTable,
         BeforeValidator(_hardware_table, json_schema_input_type=_HardwareTable | v.Names),

@@ -13,7 +13,9 @@ DEFAULT_PROFILE = "default"
 NO_BRANCH = ""
 #: What a main branch is usually called, the likelier name first.
 USUAL_MAIN_BRANCHES = ("main", "master")
-BRANCH_HINT = "give one name, such as main: up to 250 characters, with no space and none of ~^:?*[\\"
+BRANCH_HINT = (
+    "give one name, such as main: up to 250 characters, with no space and none of ~^:?*[\\"
+)
 
 
 def is_branch_name(text: str) -> bool:
