@@ -55,6 +55,29 @@ def sensitivity() -> None:
             print(f"  a {name} is open after {np.median(waits):.0f} nights (median)")
 
 
+def blame() -> None:
+    """How often a commit is named, for drift that has none and for steps that have one."""
+    quiet = [1.0] * QUIET_NIGHTS
+    changes = {
+        "drift of 0.3% a night for 30 nights": [*quiet, *1.003 ** np.arange(1, 31)],
+        "drift of 1% a night for 30 nights": [*quiet, *1.01 ** np.arange(1, 31)],
+        "step of 5%, 10 nights ago": [*quiet, *[1.05] * 10],
+    }
+    for noise in (0.005, 0.01):
+        for name, levels in changes.items():
+            random = np.random.default_rng(0)
+            found = []
+            for _ in range(REPLAYS):
+                values = levels * np.exp(random.normal(0, noise, len(levels)))
+                found.append(analyse(KEY, [Point(*p) for p in enumerate(values, 1)], 0.03))
+            print(
+                f"noise {noise:.1%}, {name}: of {REPLAYS} series, "
+                f"{sum(one.regression is not None for one in found)} have a regression, "
+                f"{sum(one.regression == 'step' for one in found)} of them by a step; "
+                f"{sum(bool(one.changes) for one in found)} have a change"
+            )
+
+
 def cost() -> None:
     with tempfile.TemporaryDirectory() as folder, Store.open(folder) as store:
         for _ in range(NIGHTLIES):
@@ -75,4 +98,5 @@ def cost() -> None:
 
 if __name__ == "__main__":
     sensitivity()
+    blame()
     cost()

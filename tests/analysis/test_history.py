@@ -69,3 +69,17 @@ def test_a_regression_at_the_threshold_does_not_close_by_itself():
 
 def test_a_noisy_benchmark_opens_no_regressions():
     assert sum(bool(analysed([1] * 60, 0.05, seed).regression) for seed in range(200)) <= 2
+
+
+@pytest.mark.parametrize("rate", [1.003, 1.01])
+def test_drift_that_begins_one_night_is_blamed_on_no_commit_and_a_step_still_is(rate):
+    drift, step = [1] * 30 + list(rate ** np.arange(1, 31)), [1] * 30 + [1.05] * 10
+    drifted = [analysed(drift, seed=seed) for seed in range(40)]
+    assert all(one.regression for one in drifted)
+    assert sum(one.regression == "step" or bool(one.changes) for one in drifted) <= 3
+    assert {analysed(step, seed=seed).since_run for seed in range(40)} == {31}
+
+
+def test_a_step_is_not_blamed_for_the_drift_that_outgrows_it():
+    series = analysed([1] * 20 + [1.05] * 25 + list(np.linspace(1.05, 1.4, 60)))
+    assert (series.regression, series.changes[0].run_id) == ("drift", 21)

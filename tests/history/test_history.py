@@ -4,30 +4,11 @@ import pytest
 
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Gate
-from gpumatrix.model import Attempt, Measurement, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.model import RunKind
 from gpumatrix.report import history as history_report
 from gpumatrix.workflows import history
-from tests.matrix.samples import facts
+from tests.history.nights import BENCHMARK, night, result, timed
 from tests.report.helpers import cli
-
-BENCHMARK = "b.py::test_mm[4096]"
-
-
-def result(test, outcome="passed", on="H100", **fields):
-    return Result(test, "s", on, Outcome(outcome), **fields)
-
-
-def timed(seconds, on="H100", torch="2.9"):
-    measured = (Measurement(seconds),)
-    attempt = Attempt(Outcome.PASSED, facts=facts(on, torch=torch), measurements=measured)
-    return result(BENCHMARK, on=on, attempts=(attempt,))
-
-
-def night(store, *results, gate=None, **fields):
-    run = store.begin_run(Run(**{"verdict": Verdict.PASS, "suites": ("s",), **fields}))
-    store.record(run.id, results)
-    history.update(store, run.id, gate)
-    return run.id
 
 
 def test_a_regression_stays_open_until_it_is_accepted(any_store):

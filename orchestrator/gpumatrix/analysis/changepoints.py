@@ -28,6 +28,10 @@ _STEP_SIGMAS = 2.5
 _NOISE_FLOOR = 0.001  # timers tick, so a series can repeat one value exactly
 _FILTER_REACH = 5
 _NEIGHBOURHOOD = 20
+#: A ramp replaces a step if it spans this many points, and explains this many variances more.
+#: Noise can make a step look like a short ramp, so a short one has to be the better by far.
+_CLEAR_RAMP, _LIKELY_RAMP = (4, 12), (8, 4)
+_STEP_WITHIN_RAMP = 9  # the variances that a step must add to the best ramp
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +74,9 @@ def segment(values: Sequence[float]) -> Segmentation:
             start,
             stop,
             level=float(np.median(raw[start:stop])),
-            abrupt=start > 0 and _is_step(logs[before:start], logs[start:stop], noise),
+            abrupt=start > 0
+            and _is_step(logs[before:start], logs[start:stop], noise)
+            and not _is_part_of_ramp(logs, bounds, start, noise),
         )
         for before, (start, stop) in zip([0, *bounds], itertools.pairwise(bounds), strict=False)
     )
@@ -144,3 +150,40 @@ def _is_step(before: Values, after: Values, noise: float) -> bool:
     as_step, as_slope = (np.corrcoef(shape, both)[0, 1] for shape in (times >= len(before), times))
     explained_more = (as_step**2 - as_slope**2) * both.var() * len(both)
     return bool(explained_more > (2 * noise) ** 2)
+
+
+def _is_part_of_ramp(logs: Values, bounds: Sequence[int], at: int, noise: float) -> bool:
+    """Whether a rise over several points explains what looks like a step at this bound.
+
+    Drift that begins or ends near a bound is no straight slope, and its first or last stair
+    looks like a step to anyone who sees its two segments alone.
+    """
+    before, stop = (bounds[bounds.index(at) + side] for side in (-1, 1))
+    near = [bound for bound in bounds if abs(bound - at) < _NEIGHBOURHOOD]
+    if near[-1] - near[0] <= LASTING and near[0] > 0 and near[-1] < len(logs):
+        return False  # one brief move between two levels that have long held
+    size = np.median(logs[at:stop][:_NEIGHBOURHOOD]) - np.median(logs[before:at][-_NEIGHBOURHOOD:])
+    if (logs[at] - logs[at - 1]) * np.sign(size) >= max(abs(size) * 2 / 3, 5 * noise):
+        return False  # most of it came at once, and noise cannot do that
+    times = np.arange(max(at - _NEIGHBOURHOOD, 0), min(at + _NEIGHBOURHOOD, len(logs)))
+    first, last = (times[side, None] for side in np.triu_indices(len(times), 1))
+    ramps = np.clip((times - first) / (last - first), 0, 1)
+    ramps -= ramps.mean(axis=1, keepdims=True)
+    values = (logs[times] - logs[times].mean()) / noise
+    step = (times >= at) - np.mean(times >= at)
+    step /= np.linalg.norm(step)
+    by_step = (step @ values) ** 2
+    by_both = by_step + _most_explained(ramps - np.outer(ramps @ step, step), values)
+    spans = np.where((first <= at) & (last >= at - 1), last - first, 0)[:, 0]
+    return any(
+        _most_explained(ramps[spans >= span], values)
+        > max(by_step + margin, by_both - _STEP_WITHIN_RAMP)
+        for span, margin in (_CLEAR_RAMP, _LIKELY_RAMP)
+    )
+
+
+def _most_explained(shapes: Values, values: Values) -> float:
+    """The largest sum of squares that any one row of ``shapes`` explains."""
+    return float(
+        ((shapes @ values) ** 2 / np.maximum((shapes**2).sum(axis=1), 1e-9)).max(initial=0)
+    )

@@ -171,6 +171,7 @@ class _Watch:
         self.baseline = self._previous = baseline
         self.regression: Literal["step", "drift"] | None = None
         self.since = 0
+        self._stepped = 0.0  # how much of the open regression came in steps
         self._threshold, self._noise = math.log1p(threshold), noise
 
     def see(self, segment: Segment, *, open_before: bool) -> None:
@@ -178,17 +179,26 @@ class _Watch:
         doubt = _SIGMAS * self._noise * math.sqrt(1 / len(segment) + 1 / len(self.baseline))
         # Closing takes more than opening did, or a regression at the threshold would flicker.
         still_slow = change >= self._threshold / 2
-        if self.regression:
-            self.regression = self.regression if still_slow else None
-        elif change >= max(self._threshold, doubt) or (open_before and still_slow):
+        if self.regression and not still_slow:
+            self.regression = None
+        elif self.regression == "step":
+            self._stepped += self._step_to(segment)
+            if self._stepped < change / 2:  # drift has outgrown the step
+                self.regression = "drift"
+        elif not self.regression and (
+            change >= max(self._threshold, doubt) or (open_before and still_slow)
+        ):
             self._open(segment, change)
         if change < -doubt:
             self.baseline = segment
         self._previous = segment
 
+    def _step_to(self, segment: Segment) -> float:
+        return math.log(segment.level / self._previous.level) if segment.abrupt else 0.0
+
     def _open(self, segment: Segment, change: float) -> None:
-        own = math.log(segment.level / self._previous.level)
-        if segment.abrupt and own >= change * 2 / 3:
+        self._stepped = self._step_to(segment)
+        if segment.abrupt and self._stepped >= change * 2 / 3:
             self.regression, self.since = "step", segment.start
         else:
             self.regression, self.since = "drift", min(self.baseline.stop, segment.stop - 1)

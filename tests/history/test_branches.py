@@ -1,0 +1,58 @@
+"""What a run learns of its branch from git, the CI system, the matrix and its options."""
+
+import subprocess
+
+import pytest
+
+from gpumatrix.engine.branches import current_branch, default_branch
+from gpumatrix.engine.plan import make_plan
+from gpumatrix.engine.request import Request
+from gpumatrix.errors import UsageError
+from gpumatrix.matrix import Matrix, load_matrix
+
+
+@pytest.fixture
+def git(tmp_path):
+    def call(*arguments):
+        who = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        subprocess.run(["git", "-C", tmp_path, *who, *arguments], check=True, capture_output=True)
+
+    call("init", "-b", "feature")
+    call("commit", "--allow-empty", "-m", "first")
+    return call
+
+
+def test_a_detached_checkout_takes_its_branch_from_the_ci_system(git, tmp_path):
+    git("tag", "feature")
+    assert current_branch(tmp_path, {"GITHUB_REF_NAME": "other"}) == "feature"
+    git("checkout", "--detach")
+    for environ, branch in [
+        ({}, None),
+        ({"GITHUB_HEAD_REF": "", "GITHUB_REF_NAME": "main"}, "main"),
+        ({"GITHUB_HEAD_REF": "fix", "GITHUB_REF_NAME": "7/merge"}, "fix"),
+        ({"GITHUB_HEAD_REF": "main", "GITHUB_BASE_REF": "main"}, "pull-request/main"),
+        ({"GIT_BRANCH": "origin/main"}, "main"),
+        ({"BUILD_SOURCEBRANCH": "refs/heads/release/1"}, "release/1"),
+    ]:
+        assert current_branch(tmp_path, environ) == branch
+
+
+def test_the_default_branch_is_the_remotes_head_or_a_usual_name(git, tmp_path):
+    assert default_branch(tmp_path) is None
+    for name in ("master", "main"):
+        git("branch", name)
+        assert default_branch(tmp_path) == name
+    git("update-ref", "refs/remotes/origin/release/next", "HEAD")
+    git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/release/next")
+    assert default_branch(tmp_path) == "release/next"
+
+
+def test_only_a_branchs_name_is_taken(tmp_path):
+    file = tmp_path / "hardware_matrix.yaml"
+    file.write_text("version: 1\nmain_branch: 2.10\n")
+    assert load_matrix(file).main_branch == "2.10"
+    file.write_text("version: 1\nmain_branch: release/*\n")
+    with pytest.raises(UsageError, match=r"yaml:2: .*not a branch's name"):
+        load_matrix(file)
+    with pytest.raises(UsageError, match="--branch: 'a b' is not a branch's name"):
+        make_plan(Request(root=tmp_path, branch="a b"), Matrix())
