@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -65,6 +65,25 @@ def with_outcome(
     """By test id and hardware."""
     found = _results(connection, run_id, results.c.outcome.in_([str(one) for one in outcomes]))
     return {(test_id, result.hardware): result for test_id, result in found}
+
+
+def with_outcome_besides(
+    connection: Connection,
+    run_id: int,
+    outcomes: Collection[Outcome],
+    known: Container[tuple[int, str]],
+) -> dict[tuple[int, str], Result]:
+    """As ``with_outcome``, but for the ``known`` keys, whose results it does not read."""
+    r = results.c
+    chosen = r.outcome.in_([str(one) for one in outcomes])
+    keys = connection.execute(select(r.test_id, r.hardware).where(r.run_id == run_id, chosen))
+    wanted = {key for key in map(tuple, keys.all()) if key not in known}
+    return {
+        (test_id, result.hardware): result
+        for chunk in chunks(sorted({test_id for test_id, _ in wanted}))
+        for test_id, result in _results(connection, run_id, r.test_id.in_(chunk))
+        if (test_id, result.hardware) in wanted
+    }
 
 
 def outcomes_of(

@@ -89,12 +89,11 @@ class Window:
         return _in_order(new), _in_order(self._fixed(failing))
 
     def _fixed(self, failing: dict[_Key, Result]) -> list[Turn]:
-        once = {
-            key: result
-            for run_id in self._earlier
-            for key, result in self._having(run_id, BAD_OUTCOMES).items()
-            if key not in failing
-        }
+        known = dict(failing)
+        for run_id in self._earlier:  # most failures last for many runs, and are read once
+            if present := self._present(run_id, BAD_OUTCOMES):
+                known |= queries.with_outcome_besides(self._connection, run_id, present, known)
+        once = {key: result for key, result in known.items() if key not in failing}
         lately = {k: seen for k, seen in self._last_seen(once).items() if seen[1] in BAD_OUTCOMES}
         now = queries.outcomes_of(self._connection, self._run_id, (key[0] for key in lately))
         # A file has a result of its own only while it cannot be collected.
@@ -172,9 +171,12 @@ class Window:
         )
         return sorted(unrun, key=lambda one: (one.suite, one.test, one.variant))
 
-    def _having(self, run_id: int, outcomes: Iterable[Outcome]) -> dict[_Key, Result]:
+    def _present(self, run_id: int, outcomes: Iterable[Outcome]) -> list[Outcome]:
         cells = self._counts[run_id].values()
-        present = [one for one in outcomes if any(counts[one] for counts in cells)]
+        return [one for one in outcomes if any(counts[one] for counts in cells)]
+
+    def _having(self, run_id: int, outcomes: Iterable[Outcome]) -> dict[_Key, Result]:
+        present = self._present(run_id, outcomes)
         return queries.with_outcome(self._connection, run_id, present) if present else {}
 
 

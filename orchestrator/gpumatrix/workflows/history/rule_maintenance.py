@@ -63,6 +63,8 @@ def _by_rule(results: Iterable[Result]) -> defaultdict[str, list[Result]]:
 
 def suggestions(connection: Connection, run: Run, limit: int | None) -> list[Suggestion]:
     """Rules for the groups of failures, the largest first."""
+    if limit == 0:
+        return []
     grouped: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in queries.with_outcome(connection, run.id, BAD_OUTCOMES).values():
         cause = result.cause or first_line(result.message)
