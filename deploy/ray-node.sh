@@ -29,4 +29,11 @@ if ! [ -r "$RAY_AUTH_TOKEN_PATH" ] || ! [ -s "$RAY_AUTH_TOKEN_PATH" ]; then
     echo "hint: make one with 'openssl rand -hex 32', and copy it to every node" >&2
     exit 2
 fi
+case ${ALLOW_RAY_WITHOUT_TOKEN:+allowed}$(ray --version) in
+"ray, version 2."[0-4][0-9].* | "ray, version 2.5"[01].*)
+    echo "this Ray would ignore the token, and run the code of whoever reaches its ports" >&2
+    echo "hint: use Ray 2.52 or newer, or set ALLOW_RAY_WITHOUT_TOKEN=1 on a closed network" >&2
+    exit 2
+    ;;
+esac
 exec ray start --block "$@"

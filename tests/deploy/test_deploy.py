@@ -74,6 +74,18 @@ def test_the_node_script_hands_ray_its_arguments(tmp_path, arguments, token, exp
     assert (done.returncode, done.stdout) == wanted
 
 
+@pytest.mark.parametrize(
+    ("version", "allowed", "code"),
+    [("2.31.0", "", 2), ("2.51.2", "", 2), ("2.51.2", "1", 0), ("2.52.0", "", 0)],
+)
+def test_the_node_script_refuses_a_ray_that_ignores_tokens(tmp_path, version, allowed, code):
+    (tmp_path / "ray").write_text(f'#!/bin/sh\necho "ray, version {version}"\n')
+    (tmp_path / "ray").chmod(0o755)
+    env = {"PATH": str(tmp_path), "RAY_AUTH_TOKEN_PATH": str(tmp_path / "ray")}
+    env["ALLOW_RAY_WITHOUT_TOKEN"] = allowed
+    assert subprocess.call([DEPLOY / "ray-node.sh", "head"], env=env) == code
+
+
 def test_compose_mounts_files_that_exist():
     services = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())["services"]
     sources = [v.partition(":")[0] for one in services.values() for v in one.get("volumes", ())]

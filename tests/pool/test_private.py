@@ -1,5 +1,6 @@
 """The private Ray keeps to this machine and leaves nothing behind."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpumatrix.pool import ray_release
 from tests.projects import wait_until
 
 NO_NETWORK = [
@@ -25,7 +27,9 @@ LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 def test_no_address_but_loopback_is_bound_or_called(project):
     if not shutil.which("strace") or subprocess.run([*NO_NETWORK, "true"]).returncode:
-        pytest.skip("needs strace, ip and network namespaces")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs strace, ip and network namespaces"
+        )
     trace = project.notes / "trace"
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", trace]
@@ -38,6 +42,7 @@ def test_no_address_but_loopback_is_bound_or_called(project):
     assert "htons(53)" not in text
 
 
+@pytest.mark.skipif(not ray_release.installed().has_tokens, reason="this Ray has no tokens")
 def test_it_needs_its_token_and_leaves_no_file(project):
     test = """
     import time

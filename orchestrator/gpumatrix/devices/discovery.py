@@ -6,7 +6,6 @@ import contextlib
 import importlib
 import os
 import socket
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -16,6 +15,8 @@ from gpumatrix.model import Device
 T = TypeVar("T")
 
 MASK_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+#: The driver's ``pynvml``, as it arrives with gpumatrix's code on a node that may have none.
+SHIPPED_NVML = "gpumatrix.devices.shipped_pynvml"
 
 
 def discover(environ: Mapping[str, str] = os.environ, node: str | None = None) -> list[Device]:
@@ -70,8 +71,7 @@ def uncorrected_ecc_errors(card: Device) -> int:
 
 def nvml() -> contextlib.AbstractContextManager[Any]:
     """The initialised ``pynvml`` module, or None on a machine without NVIDIA's driver."""
-    # A node that has only Ray still has Ray's copy of the bindings.
-    return _library(("pynvml", "ray._private.thirdparty.pynvml"), "nvmlInit", "nvmlShutdown")
+    return _library(("pynvml", SHIPPED_NVML), "nvmlInit", "nvmlShutdown")
 
 
 def _amdsmi() -> contextlib.AbstractContextManager[Any]:
@@ -82,8 +82,6 @@ def _amdsmi() -> contextlib.AbstractContextManager[Any]:
 def _library(names: Sequence[str], start: str, stop: str) -> Iterator[Any]:
     module = None
     for name in names:
-        if "." in name and name.partition(".")[0] not in sys.modules:
-            continue
         with contextlib.suppress(ImportError, OSError, KeyError):
             module = importlib.import_module(name)
             break

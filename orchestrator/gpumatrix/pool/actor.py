@@ -21,9 +21,12 @@ from typing import Any
 
 
 class AgentActor:
+    """The agent of one run on one node, as Ray calls it. ``boot`` comes before all else."""
+
     def boot(
         self,
         code: bytes | str,
+        folder: str,
         name: str,
         environ: dict[str, str] | None,
         overrides: dict[str, str],
@@ -31,11 +34,14 @@ class AgentActor:
         gpus: int,
         orphaned_after: float,
     ) -> Any:
-        """``code`` is a zip archive, or the folder that holds the package on this machine."""
+        """Start the agent, and return the node's inventory.
+
+        ``code`` is a zip archive, or the folder that holds the package on this machine. All runs
+        on this node share ``folder``, for code and leases. ``gpus`` is how many Ray knows here.
+        """
         import ray
 
-        ray_node: Any = ray._private.worker._global_node
-        session = Path(ray_node.get_session_dir_path(), "gpumatrix")
+        session = Path(folder)
         sys.path.insert(0, code if isinstance(code, str) else _unpack(code, session))
         from gpumatrix.node.agent.agent import Agent
         from gpumatrix.node.agent.leases import Rank
@@ -47,7 +53,7 @@ class AgentActor:
             {**(_node_environment() if environ is None else environ), **overrides},
             session / f"leases-{node[:12]}",
             Rank(*rank),
-            Reservations(node) if gpus else None,
+            Reservations(node, gpus) if gpus else None,
         )
         self._polled = time.monotonic()
         threading.Thread(target=self._watch, args=(orphaned_after,), daemon=True).start()

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import socket
+import sys
 import threading
 import time
 from collections import Counter
@@ -19,10 +20,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import gpumatrix
 from gpumatrix.errors import PoolError
-from gpumatrix.pool import LEAVING_THREAD, actor, shipping
+from gpumatrix.pool import LEAVING_THREAD, actor, ray_release, shipping
 from gpumatrix.pool.events import PoolEvent
 from gpumatrix.pool.link import Link
 from gpumatrix.pool.private import NAME_LABEL
+
+_log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 1.0
 # A node is given up at this many strikes: one for each agent in a row that ended without a
@@ -32,6 +35,11 @@ _CLOSE_SECONDS = 12.0
 
 
 class Cluster:
+    """Keeps an agent on each working node, and tells of nodes that come and go, until ``close``.
+
+    It uses only Ray's public interfaces, so that it can join any supported release.
+    """
+
     def __init__(
         self,
         address: str,
@@ -81,9 +89,9 @@ class Cluster:
         for name in self._demands.keys() - accelerators:
             ray.util.remove_placement_group(self._demands.pop(name))
         for name in set(accelerators) - self._demands.keys():
-            selector = {"ray.io/accelerator-type": name}
-            group = ray.util.placement_group([{"GPU": 1}], bundle_label_selector=[selector])
-            self._demands[name] = group
+            _log.info("asking an autoscaler for a GPU of the type %s", name)
+            demand = ray_release.installed().demand_for(name)
+            self._demands[name] = ray.util.placement_group(**demand)
 
     def close(self) -> None:
         """Without a head node each call to Ray blocks, so leaving is not waited for forever."""
@@ -149,7 +157,8 @@ class Cluster:
         environ = None if self._private is None else self._environ
         overrides = dict((self._private or {}).get(name, {}))
         gpus = int(info["Resources"].get("GPU", 0))
-        boot = (self._code, name, environ, overrides, self._rank, gpus, 2 * self._silence)
+        folder, orphaned_after = _folder_on(info), 2 * self._silence
+        boot = (self._code, folder, name, environ, overrides, self._rank, gpus, orphaned_after)
         self._links[node] = Link(name, handle, boot, self._trees, self._silence, self._tell)
 
 
@@ -158,11 +167,20 @@ def _is_used(node: dict[str, Any]) -> bool:
     return bool(node["Resources"].get("CPU") or node["Resources"].get("GPU"))
 
 
+def _folder_on(node: dict[str, Any]) -> str:
+    """A place in the node's folder of this Ray session, which lasts as long as the node."""
+    place = Path(node["RayletSocketName"]).parent
+    return str((place.parent if place.name == "sockets" else place) / "gpumatrix")
+
+
 def _connect(address: str) -> None:
     if ray.is_initialized():
         raise PoolError("this process is already connected to Ray", "call ray.shutdown() first")
-    # Whatever log_to_driver says, Ray prints each lost process to stdout, even after the verdict.
-    ray._private.worker._worker_logs_enabled = False
+    release = ray_release.installed()
+    _log.info("joining Ray %s at %s", ray.__version__, address)
+    if os.environ.get("RAY_AUTH_MODE") == "token" and not release.has_tokens:
+        warning = f"Ray {release} checks no token: whoever reaches {address} can run code there"
+        print(f"warning: {warning}; Ray 2.52 and newer do check", file=sys.stderr)
     host, _, port = address.rpartition("://")[2].rpartition(":")
     try:
         if host and port.isdecimal():  # Ray itself would try for minutes

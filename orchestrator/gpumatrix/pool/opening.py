@@ -19,11 +19,19 @@ _ALWAYS = {
     # A minute after losing its head node, Ray would end this process with the status of a failure.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "86400",
     "RAY_task_events_report_interval_ms": "0",
+    # Whatever log_to_driver says, Ray prints each lost process to stdout, even after the verdict.
+    "RAY_DEDUP_LOGS": "1",
+    "RAY_DEDUP_LOGS_SKIP_REGEX": "^",
 }
 _LOOPBACK = ("127.", "localhost:", "[::1]")
 
 
 class Pool:
+    """The cluster at ``address``, or without one a private Ray, which begins to start at once.
+
+    ``connect`` waits for it. ``close`` ends what was started, and restores the environment.
+    """
+
     def __init__(self, address: str | None, simulate: Sequence[tuple[str, int]] = ()) -> None:
         self._address = address
         self._environ = dict(os.environ)

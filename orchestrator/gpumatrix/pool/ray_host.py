@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpumatrix.node.process import reaper
+from gpumatrix.pool import ray_release
 
 _NODE: dict[str, Any] = {
     "node_ip_address": "127.0.0.1",
@@ -61,30 +62,22 @@ def _start_and_answer(request: dict[str, Any], answer: Any) -> None:
 
 
 def _start(folder: str, nodes: list[dict[str, Any]]) -> str:
-    from ray._private import accelerators, services
+    """No public way to start Ray keeps it from calling out, so this builds its nodes directly."""
+    from ray._private import accelerators
     from ray._private.node import Node
     from ray._private.parameter import RayParams
-    from ray._raylet import persist_port  # type: ignore[attr-defined]
 
     class BareNode(Node):
         def start_api_server(self, **_: Any) -> None:
             """It asks cloud metadata addresses where it runs, even with the dashboard off."""
 
-        def start_raylet(self, *arguments: Any, **options: Any) -> None:
-            for name in _HELPER_PORTS:
-                persist_port(self._session_dir, self._node_id, name, ports.get(name, -1))
-            super().start_raylet(*arguments, **options)
+        def _get_unused_port(self, allocated_ports: object = None) -> int:
+            """Older releases would look for one by binding to every interface."""
+            return _reserve_port(for_ray=True)
 
     # Ray's search for accelerators asks a metadata address on some machines. Agents find GPUs.
     accelerators.get_all_accelerator_resource_names = set
-
-    # Each raylet would start two Python helpers, for metrics and for runtime environments, and
-    # wait for their ports. Nothing here uses them: they get a stand-in, and a port of ours.
-    launch = services.start_ray_process
-    services.start_ray_process = lambda command, *more, **options: launch(
-        [_HELPER.sub(_STAND_IN, part) for part in command], *more, **options
-    )
-    ports = {"runtime_env_agent_port": _reserve_port()}
+    ports = _skip_helpers(BareNode) if ray_release.installed().starts_fast else {}
 
     def start(settings: dict[str, Any], address: str | None) -> Any:
         own = tempfile.mkdtemp(dir=folder)  # nodes that start together would pick the same names
@@ -101,8 +94,34 @@ def _start(folder: str, nodes: list[dict[str, Any]]) -> str:
     return address
 
 
-def _reserve_port() -> int:
+def _skip_helpers(node_class: Any) -> dict[str, int]:
+    """The fast start. Returns the ports that each node must be given.
+
+    Each raylet would start two Python helpers, for metrics and for runtime environments, and
+    wait for their ports. Nothing here uses them: they get a stand-in, and a port of ours.
+    """
+    from ray._private import services
+    from ray._raylet import persist_port  # type: ignore[attr-defined]
+
+    ports = {"runtime_env_agent_port": _reserve_port()}
+    launch, start_raylet = services.start_ray_process, node_class.start_raylet
+
+    def start_with_known_ports(node: Any, *arguments: Any, **options: Any) -> None:
+        for name in _HELPER_PORTS:
+            persist_port(node._session_dir, node._node_id, name, ports.get(name, -1))
+        start_raylet(node, *arguments, **options)
+
+    node_class.start_raylet = start_with_known_ports
+    services.start_ray_process = lambda command, *more, **options: launch(
+        [_HELPER.sub(_STAND_IN, part) for part in command], *more, **options
+    )
+    return ports
+
+
+def _reserve_port(for_ray: bool = False) -> int:
+    """A port that the kernel gives to nobody else. With ``for_ray``, a server may listen on it."""
     holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, for_ray)
     holder.bind(("127.0.0.1", 0))
     port: int = holder.getsockname()[1]
     holder.detach()  # stays bound until this process ends

@@ -16,14 +16,19 @@ _NEXT_ANSWER = 3.0
 
 
 class Reservations:
-    """Ray chooses which GPU a request gets, so all free ones are taken and the rest given back."""
+    """Ray chooses which GPU a request gets, so all free ones are taken and the rest given back.
 
-    def __init__(self, node: str) -> None:
+    Ray tells how many GPUs are free in the cluster, but not where. A request beyond this node's
+    free ones is not answered, and is withdrawn after a while. Autoscalers do not count it, since
+    it is tied to a node.
+    """
+
+    def __init__(self, node: str, gpus: int) -> None:
         class Holder:  # local, so that it travels by value
             def gpu(self) -> str:
                 return str(ray.get_gpu_ids()[0])
 
-        self._node = node
+        self._gpus = gpus
         self._holder: Any = ray.remote(Holder).options(
             num_cpus=0,
             num_gpus=1,
@@ -33,7 +38,7 @@ class Reservations:
 
     def reserve(self, devices: Collection[Device]) -> set[str]:
         wanted = {name: device.id for device in devices for name in _names(device)}
-        free = ray._private.state.available_resources_per_node().get(self._node, {}).get("GPU", 0)
+        free = min(self._gpus - len(self._held), ray.available_resources().get("GPU", 0))
         holders = [self._holder.remote() for _ in range(int(free))]
         asked = {holder.gpu.remote(): holder for holder in holders}
         deadline = time.monotonic() + _FIRST_ANSWER

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import io
 import os
 import zipfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gpumatrix
+from gpumatrix.devices.discovery import SHIPPED_NVML
 from gpumatrix.errors import PoolError, UsageError
 from gpumatrix.node.agent.trees import IGNORE_FILE, Entry, digest_of, walk
 
@@ -34,12 +36,19 @@ class Tree(NamedTuple):
 
 
 def own_code() -> bytes:
+    """A zip archive of all that an agent needs on a node that has only Ray."""
     package = Path(gpumatrix.__file__).parent
+    paths = (path for pattern in _NODE_CODE for path in package.glob(pattern))
+    files = {str(path.relative_to(package.parent)): path for path in paths}
+    bindings = importlib.util.find_spec("pynvml")
+    if bindings is None or bindings.origin is None:  # a node might pass for one without GPUs
+        raise PoolError("NVML's bindings are not installed here", "pip install nvidia-ml-py")
+    files[f"{SHIPPED_NVML.replace('.', '/')}.py"] = Path(bindings.origin)
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as packed:
-        for path in sorted(path for pattern in _NODE_CODE for path in package.glob(pattern)):
-            name = zipfile.ZipInfo(str(path.relative_to(package.parent)))  # undated, so it repeats
-            packed.writestr(name, path.read_bytes(), zipfile.ZIP_DEFLATED, 1)
+        for name, path in sorted(files.items()):
+            undated = zipfile.ZipInfo(name)  # so that the same code gives the same archive
+            packed.writestr(undated, path.read_bytes(), zipfile.ZIP_DEFLATED, 1)
     return archive.getvalue()
 
 
