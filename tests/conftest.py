@@ -2,6 +2,11 @@ import pytest
 
 from tests.clusters import Cluster
 from tests.projects import Project
+from tests.tiers import (  # noqa: F401
+    pytest_configure,
+    pytest_itemcollected,
+    pytest_runtest_protocol,
+)
 
 
 @pytest.fixture
