@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 import gpumatrix
+from gpumatrix import engine, errors, matrix, model, store
 
 FILES = {
     "pytest.ini": """
@@ -189,7 +190,21 @@ for _ in range(2):
     command = [sys.executable, "-c", script]
     printed = subprocess.check_output(command, cwd=project.root, env=project.env, text=True)
     assert printed == "1 pass passed\n2 pass passed\n"
-    assert all(getattr(gpumatrix, name) for name in gpumatrix.__all__)
+
+
+def test_each_public_name_is_exported_and_is_the_right_thing():
+    public = {
+        "GpumatrixError": errors.GpumatrixError,
+        "Outcome": model.Outcome,
+        "Request": engine.Request,
+        "Result": model.Result,
+        "Run": model.Run,
+        "Store": store.Store,
+        "Verdict": model.Verdict,
+        "load_matrix": matrix.load_matrix,
+        "run": engine.run,
+    }
+    assert {name: getattr(gpumatrix, name) for name in gpumatrix.__all__} == public
 
 
 def test_a_run_says_so_when_git_cannot_tell_its_commit(joined):
