@@ -1,9 +1,19 @@
 """Ray clusters on loopback for runs to join. Each node is a process tree of its own."""
 
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
 import psutil
 
 from gpumatrix.devices.inventory import SIMULATE_VARIABLE
 from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, PrivateRay
+from tests.projects import wait_until
+from tests.store.servers import free_port, running
 
 
 class Cluster:
@@ -44,6 +54,44 @@ class Cluster:
 
     def agents(self, name):
         return [p for p in self.processes(name) if command_of(p).startswith("ray::AgentActor")]
+
+
+@contextmanager
+def started_by_ray(folder, devices, gpus):
+    """One node as a team would start it, by `ray start`, but kept from calling out."""
+    port, log = free_port(), folder / "ray.log"
+    with tempfile.TemporaryDirectory(dir="/tmp") as home, log.open("w") as output:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks the cloud
+        options = {
+            "port": port,
+            "node-ip-address": "127.0.0.1",
+            "num-cpus": 1,
+            "num-gpus": gpus,
+            "resources": '{"TPU": 0}',  # Ray would ask the cloud about what looks like a TPU
+            "include-dashboard": "false",
+            "object-store-memory": 200 << 20,
+            "dashboard-agent-listen-port": free_port(),
+            "min-worker-port": 0,
+            "max-worker-port": 0,
+            "temp-dir": home,
+        }
+        env = {**os.environ, **RAY_SETTINGS, "HOME": home, "PYTHONUNBUFFERED": "1"}
+        env |= {SIMULATE_VARIABLE: devices, "GPUMATRIX_CACHE": str(folder / "node")}
+        command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
+        command += [f"--{name}={value}" for name, value in options.items()]
+        streams = {"stdout": output, "stderr": subprocess.STDOUT}
+        with running(command, env=env, **streams) as node:
+            wait_until(lambda: node.poll() is not None or "--block" in log.read_text())
+            assert node.poll() is None, log.read_text()
+            try:
+                yield SimpleNamespace(address=f"127.0.0.1:{port}", environment=dict(RAY_SETTINGS))
+            finally:  # Ray's own shutdown takes seconds, and leaves helpers behind
+                ours = psutil.Process(node.pid).children(recursive=True)
+                node.kill()
+                for process in ours:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                psutil.wait_procs(ours, 1)
 
 
 def command_of(process):

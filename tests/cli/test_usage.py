@@ -2,11 +2,21 @@ from importlib import metadata
 
 import pytest
 
+from gpumatrix.cli import _show_version
+from gpumatrix.errors import UsageError
 from tests.report.helpers import cli
 
 
 def test_version():
     assert cli("--version") == (0, f"gpumatrix {metadata.version('gpumatrix')}\n")
+
+
+@pytest.mark.parametrize("given", ["False", None])
+def test_a_typer_that_misreads_flags_is_refused(given, capsys):
+    """Typer 0.12.5 with Click 8.2 or newer passes these for an absent and a present flag."""
+    with pytest.raises(UsageError, match="misreads flags"):
+        _show_version(given)
+    assert not capsys.readouterr().out
 
 
 def test_help_cuts_no_commands_description_short():

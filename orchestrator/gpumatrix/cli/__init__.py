@@ -67,7 +67,13 @@ def build_app(only: str | None = None) -> typer.Typer:
     return app
 
 
-def _show_version(wanted: bool) -> None:
+def _show_version(wanted: object) -> None:
+    if not isinstance(wanted, bool):
+        # Some pairs of Typer and Click give "False" for each absent flag, and None for the others.
+        raise UsageError(
+            f"the installed typer {typer.__version__} misreads flags with the installed click",
+            "pip install --upgrade typer",
+        )
     if wanted:
         from importlib import metadata
 
