@@ -1,6 +1,5 @@
 """Ray clusters on loopback for runs to join. Each node is a process tree of its own."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ import psutil
 
 from gpumatrix.devices.inventory import SIMULATE_VARIABLE
 from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, PrivateRay
-from tests.projects import wait_until
+from tests.projects import clean_environment, wait_until
 from tests.store.servers import free_port, running
 
 
@@ -75,7 +74,7 @@ def started_by_ray(folder, devices, gpus):
             "max-worker-port": 0,
             "temp-dir": home,
         }
-        env = {**os.environ, **RAY_SETTINGS, "HOME": home, "PYTHONUNBUFFERED": "1"}
+        env = {**clean_environment(), **RAY_SETTINGS, "HOME": home, "PYTHONUNBUFFERED": "1"}
         env |= {SIMULATE_VARIABLE: devices, "GPUMATRIX_CACHE": str(folder / "node")}
         command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
         command += [f"--{name}={value}" for name, value in options.items()]

@@ -16,6 +16,11 @@ PATIENCE = 240
 _OUTER = ("PYTEST_", "GPUMATRIX_", "GITHUB_", "PYTHONDONTWRITEBYTECODE")
 
 
+def clean_environment():
+    """Without what belongs to the pytest and the CI that run these tests."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(_OUTER)}
+
+
 def wait_until(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -99,7 +104,7 @@ class Project:
         self.root, self.notes = folder / "project", folder / "notes"
         self.root.mkdir(parents=True)
         self.notes.mkdir()
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_OUTER)}
+        self.env = clean_environment()
         self.env |= {"GPUMATRIX_CACHE": str(folder / "cache"), "NOTES": str(self.notes)}
         #: Added to each `run`.
         self.options = []

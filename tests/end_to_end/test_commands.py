@@ -113,9 +113,12 @@ def test_its_reports_from_postgresql(ran, database, tmp_path):
 def test_its_pages_and_metrics(ran, database):
     with serve_command("--store", database, "--simulated") as (_, said):
         address = said["metrics"].removesuffix("/metrics")
-        pages = {path: fetch(address + path) for path in ("/", "/runs/1", "/pool", "/metrics")}
+        pages = {
+            path: fetch(address + path)
+            for path in ("/", "/?run=1", "/benchmarks", "/pool", "/metrics")
+        }
     assert {status for status, _ in pages.values()} == {200}
-    assert "test_wrong" in pages["/runs/1"][1]
+    assert "test_wrong" in pages["/?run=1"][1]
     assert sum(Figures(pages["/metrics"][1]).all("tests", outcome="passed")) == 3
 
 
