@@ -77,6 +77,7 @@ def planned(world):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(10))
 def test_each_test_gets_its_true_outcome(batch):
     for seed in range(batch * 250, batch * 250 + 250):
@@ -97,6 +98,7 @@ def test_each_test_gets_its_true_outcome(batch):
         assert world.leased <= world.bad_cards, seed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(4))
 def test_a_run_that_is_stopped_or_loses_every_node_blames_no_sound_test(batch):
     for seed in range(10_000 + batch * 250, 10_250 + batch * 250):
