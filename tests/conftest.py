@@ -4,6 +4,7 @@ from tests.clusters import Cluster
 from tests.projects import Project
 from tests.tiers import (  # noqa: F401
     pytest_configure,
+    pytest_ignore_collect,
     pytest_itemcollected,
     pytest_runtest_protocol,
 )

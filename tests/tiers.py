@@ -18,11 +18,12 @@ SLOW_NAMES = {"Project", "PrivateRay", "program", "running", "executable", "ray"
 SLOW_FIXTURES = {"pytester"}
 SLOW_PARAMETERS = ("postgresql",)  # its fixture asks for the server only as it runs
 TESTS = Path(__file__).parent
+SLOW_FOLDER = TESTS / "scaledmm"  # even to collect it takes seconds, since it imports torch
 
 
 def _names(code):
     inner = (_names(constant) for constant in code.co_consts if inspect.iscode(constant))
-    return set(code.co_names).union(*inner)
+    return {name.partition(".")[0] for name in code.co_names}.union(*inner)
 
 
 def _functions(thing):
@@ -55,7 +56,8 @@ def _is_slow(item):
     test = getattr(item.function, "hypothesis", None)
     functions = [test.inner_test if test else item.function, *(each.func for each in fixtures)]
     return (
-        bool(SLOW_FIXTURES.intersection(item.fixturenames))
+        item.path.is_relative_to(SLOW_FOLDER)
+        or bool(SLOW_FIXTURES.intersection(item.fixturenames))
         or any(isinstance(value, str) and value in SLOW_PARAMETERS for value in parameters)
         or any(map(reaches_something_slow, functions))
     )
@@ -64,6 +66,10 @@ def _is_slow(item):
 def pytest_configure(config):
     config.addinivalue_line("markers", "fast: needs no Ray, server or torch; see tests/tiers.py")
     config.addinivalue_line("markers", "slow: any other test")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.option.markexpr == "fast" and collection_path == SLOW_FOLDER) or None
 
 
 def pytest_itemcollected(item):
