@@ -146,6 +146,7 @@ def soup(seed):
 
 
 @pytest.mark.parametrize("text", [NASTY, *map(soup, range(12))], ids=range(13))
+@pytest.mark.slow
 def test_any_text_stays_text(store, reports, text):
     texts = reports(store, hostile(store, text))
     assert len(strict_json(texts["json"])["results"]) == 5
@@ -190,6 +191,7 @@ def test_summaries_stay_small(store, reports):
     assert "and 30 more" in texts["terminal"]
 
 
+@pytest.mark.slow
 def test_files_are_streamed(store, tmp_path):
     run = add_run(store, [result(f"t{i}", "failed", log="x" * 8000) for i in range(4000)])
     tracemalloc.start()
