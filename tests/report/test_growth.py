@@ -41,6 +41,7 @@ def work():
     event.remove(Pool, "checkout", watch)
 
 
+@pytest.mark.slow
 def test_scrapes_and_pages_read_no_more_as_runs_pile_up(store, work):
     night = [result(f"t{i}", "passed" if i % 50 else "failed") for i in range(200)]
     night.append(result("speed", measurements=[Measurement(1e-3)]))
