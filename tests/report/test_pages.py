@@ -46,6 +46,7 @@ def page(store):
     pages.close()
 
 
+@pytest.mark.slow
 def test_every_link_leads_to_a_page_and_no_text_becomes_markup(any_store, location):
     pruning.prune(any_store, [scenes.eventful(any_store).id])
     scenes.nightlies(any_store), scenes.eventful(any_store), scenes.gate(any_store)
@@ -102,6 +103,7 @@ def test_the_first_page_prefers_a_whole_real_run_and_names_a_later_one(store, pa
         ({"cause": scenes.MISALIGNED}, 412),
     ],
 )
+@pytest.mark.slow
 def test_filters(store, page, query, tests):
     scenes.eventful(store)
     assert f"Tests {tests} " in page(**query)
