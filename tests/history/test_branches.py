@@ -4,11 +4,13 @@ import subprocess
 
 import pytest
 
+from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.branches import current_branch, default_branch
 from gpumatrix.engine.plan import make_plan
-from gpumatrix.engine.request import Request
+from gpumatrix.engine.request import Job, Request
+from gpumatrix.engine.targets import Targets
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix import Matrix, load_matrix
+from gpumatrix.matrix import Matrix, Profile, load_matrix
 
 
 @pytest.fixture
@@ -56,3 +58,18 @@ def test_only_a_branchs_name_is_taken(tmp_path):
         load_matrix(file)
     with pytest.raises(UsageError, match="--branch: 'a b' is not a branch's name"):
         make_plan(Request(root=tmp_path, branch="a b"), Matrix())
+
+
+def test_a_run_records_its_branches_and_untracked_code_keeps_it_out_of_history(git, tmp_path):
+    git("branch", "master")
+    matrix = Matrix(profiles={"nightly": Profile("nightly")}, main_branch="trunk")
+    request, targets = Request(root=tmp_path, profile="nightly", branch="named"), Targets()
+    (tmp_path / "report.json").touch()
+    run = new_run(request, Job(), make_plan(request, matrix), matrix, targets)
+    assert (run.branch, run.main_branch, run.default_branch) == ("named", "trunk", "master")
+    assert run.is_representative
+    (tmp_path / "conftest.py").touch()
+    run = new_run(request, Job(), make_plan(request, matrix), matrix, targets)
+    assert not run.is_representative
+    (note,) = targets.incidents
+    assert "out of history: the checkout has untracked Python files" in note.message
