@@ -2,26 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-import re
-from collections.abc import Iterable
-
+from gpumatrix.analysis.same_failure import all_fail_like
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Finding, FindingKind, Outcome, Result
 from gpumatrix.text import first_line
-
-# What differs between two processes, or two checkouts, that go wrong in the same way.
-_INCIDENTAL = re.compile(
-    r"""
-      0x[0-9a-fA-F]{6,}                                  # an address
-    | \b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}\b # a hash or a UUID
-    | (?<![\w)\]])(?:\.\.\.[\w.~+@-]*)?(?:/[\w.~+@-]+)+(?=/)  # the folder of a file
-    | (?<=\.py):\d+ | \b(?:line|pid|process|port)[ =]\d+ | \bcuda:\d+ | \bGPU\ \d+ | \bgw\d+
-    """,
-    re.VERBOSE,
-)
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
-_ROUNDING = 0.1
 
 
 def classify(head: Result, base: Result | None) -> Finding | None:
@@ -38,40 +21,21 @@ def classify(head: Result, base: Result | None) -> Finding | None:
 
 
 def finding(kind: FindingKind, result: Result, message: str) -> Finding:
-    return Finding.about(result.key, kind, message)
+    return Finding.about(result.key, kind, message, result.cause)
 
 
 def summary(result: Result) -> str:
     """One line on how a test went wrong."""
     failures = _failures(result)
     message = result.message or (failures[-1].message if failures else "")
-    return first_line(message) or result.outcome.value
+    line = first_line(message) or result.outcome.value
+    size = failures and (failure := failures[-1].failure) and failure.size
+    return f"{line} ({size})" if size and str(size) else line
 
 
 def same_failure(one: Result, other: Result, *, numbers: bool = True) -> bool:
-    """Whether two tests went wrong in the same way.
-
-    The numbers in a message count only where each side repeats its own: a wrong value that has
-    become another wrong value is news, and a random one is not.
-    """
-    ones, others = _failures(one), _failures(other)
-    if not (ones and others):
-        return False
-    if ones[-1].outcome is not others[-1].outcome:
-        return False
-    if _words(ones[-1]) != _words(others[-1]):
-        stems = (_steady_start(ones), _steady_start(others))
-        both = (_words(ones[-1]), _words(others[-1]))
-        return any(stem and all(words.startswith(stem) for words in both) for stem in stems)
-    if not numbers or ones[-1].outcome is Outcome.TIMEOUT:
-        return True
-    repeated = len(ones) > 1 or len(others) > 1
-    return not repeated or all(map(_close, _steady(ones), _steady(others)))
-
-
-def likeness(message: str) -> str:
-    """Equal for messages that differ only in numbers, addresses and folders."""
-    return _NUMBER.sub("\0", _INCIDENTAL.sub("_", message))
+    """Whether ``one`` went wrong only in ways in which ``other`` did, and not far worse."""
+    return all_fail_like(_failures(one), _failures(other), numbers=numbers)
 
 
 def _of_failure(head: Result, base: Result | None) -> tuple[FindingKind, str]:
@@ -81,7 +45,7 @@ def _of_failure(head: Result, base: Result | None) -> tuple[FindingKind, str]:
     if head.outcome is Outcome.XPASSED:
         return FindingKind.BROKEN_ON_BASE if _is_stale(base) else new, summary(head)
     if not same_failure(head, base):
-        return new, "\n".join([summary(head), *_on_the_base(base)])
+        return new, "\n".join([summary(head), *_on_the_base(head, base)])
     if base.outcome is Outcome.FLAKY:
         return FindingKind.FLAKY, f"fails now and then on the base too: {summary(head)}"
     if base.fails_run:
@@ -90,9 +54,9 @@ def _of_failure(head: Result, base: Result | None) -> tuple[FindingKind, str]:
     return new, f"{summary(head)}\non the base, {excuse} expects this failure"
 
 
-def _on_the_base(base: Result) -> list[str]:
+def _on_the_base(head: Result, base: Result) -> list[str]:
     if base.outcome in BAD_OUTCOMES:
-        return [f"the base fails differently: {summary(base)}"]
+        return [f"the base fails differently: {summary(base)}", *_elsewhere(head, base)]
     if base.outcome in (Outcome.PASSED, Outcome.FLAKY):
         return []
     return [f"on the base: {base.outcome.value.replace('_', ' ')}"]
@@ -112,34 +76,10 @@ def _failures(result: Result) -> list[Attempt]:
     return result.failures
 
 
-def _headline(attempt: Attempt) -> str:
-    return _INCIDENTAL.sub("_", first_line(attempt.message))
-
-
-def _words(attempt: Attempt) -> str:
-    return likeness(first_line(attempt.message))
-
-
-def _steady_start(attempts: Iterable[Attempt]) -> str:
-    """The words before the first that varies between attempts, such as a temporary name."""
-    texts = {_words(attempt) for attempt in attempts}
-    columns = zip(*(text.split(" ") for text in texts), strict=False)
-    agreed = itertools.takewhile(lambda words: len(set(words)) == 1, columns)
-    return " ".join(words[0] for words in agreed) if len(texts) > 1 else ""
-
-
-def _steady(attempts: Iterable[Attempt]) -> list[str | None]:
-    """The numbers of the last message, with None for those that another attempt had otherwise."""
-    *earlier, last = attempts
-    readings = [_NUMBER.findall(_headline(a)) for a in earlier if _words(a) == _words(last)]
-    return [
-        number if all(reading[place] == number for reading in readings) else None
-        for place, number in enumerate(_NUMBER.findall(_headline(last)))
-    ]
-
-
-def _close(one: str | None, other: str | None) -> bool:
-    if one is None or other is None or one == other:
-        return True
-    whole = one.lstrip("-").isdecimal() and other.lstrip("-").isdecimal()
-    return not whole and math.isclose(float(one), float(other), rel_tol=_ROUNDING)
+def _elsewhere(head: Result, base: Result) -> list[str]:
+    """Names the first statement at which the two part, since their words may be alike."""
+    ours, theirs = (_failures(side)[-1].failure for side in (head, base))
+    for here, there in zip(ours.place, theirs.place, strict=False) if ours and theirs else ():
+        if here != there and here.statement and there.statement:
+            return [f"it fails at `{there.statement}`, and this tree at `{here.statement}`"]
+    return []

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpumatrix.matrix.rule import Expect, Rule
 from gpumatrix.matrix.rule_index import RuleIndex
 from gpumatrix.model import BAD_OUTCOMES, Facts, Outcome
+from gpumatrix.model.failure import FailureKind, FailureSignature
 
 _COVERS = {
     Expect.FAIL: {Outcome.FAILED, Outcome.ERROR},
@@ -20,7 +21,6 @@ _COVERS = {
     Expect.FLAKY: {Outcome.FAILED, Outcome.ERROR},
     Expect.SKIP: set(),
 }
-_STRICT_XPASS = "[XPASS(strict)]"
 
 
 class Judgement(NamedTuple):
@@ -50,8 +50,15 @@ class Judge:
         return next((rule for rule in rules if rule.expect is Expect.SKIP), None)
 
     def judge(
-        self, test: str, params: Mapping[str, str], facts: Facts, outcome: Outcome, message: str
+        self,
+        test: str,
+        params: Mapping[str, str],
+        facts: Facts,
+        outcome: Outcome,
+        message: str,
+        failure: FailureSignature | None = None,
     ) -> Judgement:
+        """A rule's ``error`` is looked for in ``message``, which also stands in for ``failure``."""
         fitting = self._fitting(test, params, facts, outcome)
         if not fitting:
             return Judgement(outcome, None, outcome in BAD_OUTCOMES, message)
@@ -63,7 +70,8 @@ class Judge:
             return _judge_pass(live, outcome, message)
         if outcome not in BAD_OUTCOMES:
             return Judgement(outcome, None, False, message)
-        expecting = [rule for rule in live if _expects(rule, test, outcome, message)]
+        kind = (failure or FailureSignature.from_message(outcome, message)).kind
+        expecting = [rule for rule in live if _expects(rule, test, outcome, message, kind)]
         if expecting:
             rule = min(expecting, key=lambda rule: rule.expect is Expect.FLAKY)
             return Judgement(Outcome.XFAILED, rule.id, False, message)
@@ -71,12 +79,18 @@ class Judge:
         return Judgement(outcome, None, True, "\n".join([message, *notes]).lstrip("\n"))
 
     def wants_retry(
-        self, test: str, params: Mapping[str, str], facts: Facts, outcome: Outcome, message: str
+        self,
+        test: str,
+        params: Mapping[str, str],
+        facts: Facts,
+        outcome: Outcome,
+        message: str,
+        failure: FailureSignature | None = None,
     ) -> bool:
         """Whether another attempt could tell anything: not after a failure that is expected."""
         if outcome not in BAD_OUTCOMES:
             return False
-        judged = self.judge(test, params, facts, outcome, message)
+        judged = self.judge(test, params, facts, outcome, message, failure)
         return judged.rule is None or self._rules[judged.rule].expect is Expect.FLAKY
 
     def _fitting(
@@ -112,15 +126,15 @@ def _uncollected(test: str, outcome: Outcome) -> bool:
     return "::" not in test and outcome in BAD_OUTCOMES
 
 
-def _expects(rule: Rule, test: str, outcome: Outcome, message: str) -> bool:
-    crashed_on_import = _uncollected(test, outcome) and message.startswith("crashed")
+def _expects(rule: Rule, test: str, outcome: Outcome, message: str, kind: FailureKind) -> bool:
+    crashed_on_import = _uncollected(test, outcome) and kind is FailureKind.CRASH
     if outcome not in _COVERS[rule.expect] and not (
         crashed_on_import and rule.expect is Expect.CRASH
     ):
         return False
     if rule.error is None:
         # Such a test passed, against its own mark: only a rule that says so may excuse that.
-        return not message.startswith(_STRICT_XPASS)
+        return kind is not FailureKind.STRICT_XPASS
     return re.search(rule.error, message) is not None
 
 

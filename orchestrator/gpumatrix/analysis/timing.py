@@ -10,9 +10,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from gpumatrix.analysis.student import student_limit
+from gpumatrix.model.findings import Speed
 
 #: The numbers of pairs after which the evidence is weighed.
 LOOKS = (3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -23,13 +23,6 @@ SIZE_SHARE = 2 / 3
 _MISS_RISK = 0.003  # at each look, of calling a slowdown as large as the threshold "same"
 _LEAST_NOISE = 0.001  # timers tick, so equal readings do not mean that there is no noise
 _MANY_PAIRS = 12
-
-
-class Speed(StrEnum):
-    SLOWER = "slower"
-    FASTER = "faster"
-    SAME = "same"
-    INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gpumatrix.analysis.timing import Pair, SequentialTest, Speed, trusted
+from gpumatrix.analysis.timing import Pair, SequentialTest, trusted
 from gpumatrix.model import Comparison, Finding, FindingKind, Measurement
+from gpumatrix.model.findings import Speed
 from gpumatrix.text import count, duration
 
 _ABSENCES = 2  # in a row, after which a side is taken not to have a benchmark
@@ -71,7 +72,7 @@ def comparison(key: Benchmark, hardware: str, trial: SequentialTest) -> Comparis
         hardware=hardware,
         suite=key.suite,
         name=key.name,
-        verdict=reading.speed.value,
+        verdict=reading.speed,
         ratio=reading.ratio,
         low=reading.low,
         high=reading.high,

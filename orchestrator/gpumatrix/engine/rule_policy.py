@@ -10,11 +10,20 @@ from gpumatrix.analysis.rules import Judge
 from gpumatrix.engine.request import Job
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.matrix import Hardware, Matrix
-from gpumatrix.model import Attempt, Facts, Outcome, Result, ResultKey, Target
-from gpumatrix.model.failure import cause_of
+from gpumatrix.model import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, ResultKey, Target
+from gpumatrix.model.failure import FailureSignature, cause_of
 from gpumatrix.model.messages import Collected, Planned
 from gpumatrix.scheduler.state import Selection, Settled
 from gpumatrix.text import file_of
+
+
+def _failure_of(settled: Settled) -> FailureSignature | None:
+    """That of the attempt which gave the outcome."""
+    if settled.outcome not in BAD_OUTCOMES:
+        return None
+    fitting = (a for a in settled.attempts[::-1] if a.outcome is settled.outcome)
+    bare = Attempt(settled.outcome, message=settled.message)
+    return next((attempt for attempt in fitting if not attempt.discounted), bare).failure
 
 
 class RulePolicy:
@@ -70,7 +79,7 @@ class RulePolicy:
     def wants_retry(self, test: Planned, attempt: Attempt) -> bool:
         facts = attempt.facts or Facts("")
         return self._judge.wants_retry(
-            test.id, test.params, facts, attempt.outcome, attempt.message
+            test.id, test.params, facts, attempt.outcome, attempt.message, attempt.signature
         )
 
     def settle(self, settled: Settled) -> None:
@@ -99,7 +108,10 @@ class RulePolicy:
         suite, variant, hardware = target
         deciding = next((a for a in reversed(attempts) if not a.discounted), None)
         facts = (deciding and deciding.facts) or self._facts_of(target)
-        judged = self._judge.judge(test.id, test.params, facts, settled.outcome, settled.message)
+        failure = _failure_of(settled)
+        judged = self._judge.judge(
+            test.id, test.params, facts, settled.outcome, settled.message, failure
+        )
         if deciding and deciding.measurements:
             attempts = tuple(self._with_rooflines(attempt, hardware) for attempt in attempts)
         return Result(
@@ -111,7 +123,7 @@ class RulePolicy:
             judged.rule,
             f"{judged.message}\n{settled.note}".strip() if settled.note else judged.message,
             deciding.duration if deciding else 0.0,
-            cause_of(judged.outcome, settled.message),
+            cause_of(judged.outcome, failure),
             test.params,
             settled.polluter,
             attempts,

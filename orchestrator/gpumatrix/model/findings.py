@@ -28,15 +28,25 @@ class Finding:
     suite: str = ""
     message: str = ""
     variant: str = DEFAULT_VARIANT
+    cause: str = ""  # that of the result which went wrong
 
     @property
     def key(self) -> ResultKey:
         return ResultKey(Target(self.suite, self.variant, self.hardware), self.test)
 
     @classmethod
-    def about(cls, key: ResultKey, kind: FindingKind, message: str) -> Finding:
+    def about(cls, key: ResultKey, kind: FindingKind, message: str, cause: str = "") -> Finding:
         suite, variant, hardware = key.target
-        return cls(kind, key.test, hardware, suite, message, variant)
+        return cls(kind, key.test, hardware, suite, message, variant, cause)
+
+
+class Speed(StrEnum):
+    """How the head's time compares with the base's."""
+
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +57,7 @@ class Comparison:
     hardware: str
     suite: str
     name: str
-    verdict: str  # "slower", "faster", "inconclusive" or "same"
+    verdict: Speed
     ratio: float  # head's time over base's
     low: float
     high: float

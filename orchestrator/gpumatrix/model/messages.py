@@ -10,6 +10,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from gpumatrix.model import Attempt, Facts, Measurement, Outcome, Target
+from gpumatrix.model.failure import FailureSignature
+from gpumatrix.model.results import Phase
 
 
 class Source(NamedTuple):
@@ -165,9 +167,10 @@ class Finished(NamedTuple):
     started: float = 0.0
     message: str = ""
     log: str = ""
-    phase: str = "call"
+    phase: Phase = Phase.CALL
     measurements: tuple[Measurement, ...] = ()
     properties: Mapping[str, str] = {}
+    signature: FailureSignature | None = None
 
     def attempt(self, device: str, facts: Facts | None) -> Attempt:
         return Attempt(
@@ -182,6 +185,7 @@ class Finished(NamedTuple):
             None,
             self.measurements,
             self.properties,
+            self.signature,
         )
 
 
@@ -242,6 +246,7 @@ class Exited(NamedTuple):
     strays: tuple[Stray, ...] = ()
     invisible: str | None = None  # why the process could not see its GPU
     facts: Facts | None = None  # for a process that did not live to tell its own
+    signature: FailureSignature | None = None  # of a crash or a timeout
 
 
 Event = (

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from gpumatrix.model.devices import Facts
+from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target
 from gpumatrix.model.outcomes import BAD_OUTCOMES, Outcome
 
@@ -34,6 +36,24 @@ class Measurement:
         return self.bytes / self.seconds / 1e9 if self.bytes and self.seconds else None
 
 
+class Phase(StrEnum):
+    """The part of a test that decided its outcome."""
+
+    COLLECT = "collect"
+    SETUP = "setup"
+    CALL = "call"
+    TEARDOWN = "teardown"
+
+
+class Discount(StrEnum):
+    """Why an attempt is put down to its circumstances, and does not count against the test."""
+
+    BAD_CARD = "bad card"
+    SHARED_DEVICE = "out of memory on a shared device"
+    KILLED = "killed from outside"
+    NODE_LOST = "node lost"
+
+
 @dataclass(frozen=True, slots=True)
 class Attempt:
     """What happened when a test ran once, before any rule is applied."""
@@ -45,10 +65,18 @@ class Attempt:
     facts: Facts | None = None
     message: str = ""  # "AssertionError: ...", a skip's reason, or the signal
     log: str = ""  # traceback or stack, and captured output; empty for a pass
-    phase: str = "call"  # or "collect", "setup", "teardown"
-    discounted: str | None = None  # why it does not count: "bad card", "shared device", ...
+    phase: Phase = Phase.CALL
+    discounted: Discount | None = None
     measurements: tuple[Measurement, ...] = ()
     properties: Mapping[str, str] = field(default_factory=dict)  # from record_property
+    signature: FailureSignature | None = None  # as the node made it; read it through ``failure``
+
+    @property
+    def failure(self) -> FailureSignature | None:
+        """How it went wrong, if it did. Without a signature, the message gives one."""
+        if self.outcome not in BAD_OUTCOMES:
+            return None
+        return self.signature or FailureSignature.from_message(self.outcome, self.message)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import pytest
 
 from gpumatrix.model import Outcome
+from gpumatrix.model.results import Phase
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT, last_error
 from gpumatrix.text import clean, clip
 
+Report = pytest.TestReport | pytest.CollectReport
+
+_PHASES = {phase.value: phase for phase in Phase}
 _RANK = {
     outcome: rank
     for rank, outcome in enumerate(
@@ -31,12 +35,13 @@ class Tally:
     def __init__(self) -> None:
         self.outcome = Outcome.PASSED
         self.message = ""
-        self.phase = "call"
+        self.phase = Phase.CALL
+        self.failed: list[Report] = []  # the one that decides comes first
         self.reported = False
         self._traces = ""
         self._sections: dict[str, str] = {}
 
-    def add(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+    def add(self, report: Report) -> None:
         self.reported = True
         # The terminal reporter keeps each report until the process ends.
         report.sections[:] = [(name, clip(text, _SECTION_LIMIT)) for name, text in report.sections]
@@ -46,8 +51,11 @@ class Tally:
         outcome = _outcome(report)
         if report.failed or outcome is Outcome.FLAKY:
             self._traces = clip(f"{self._traces}{report.longreprtext}\n", LOG_LIMIT // 2)
-        if _RANK[outcome] > _RANK[self.outcome]:
-            self.outcome, self.phase = outcome, report.when or "call"
+        decides = _RANK[outcome] > _RANK[self.outcome]
+        if report.failed:
+            self.failed.insert(0 if decides else len(self.failed), report)
+        if decides:
+            self.outcome, self.phase = outcome, _PHASES.get(report.when or "", Phase.CALL)
             self.message = clean(message_of(report), MESSAGE_LIMIT)
 
     @property
@@ -56,7 +64,7 @@ class Tally:
         return clean("\n".join([self._traces, *sections]).strip(), LOG_LIMIT)
 
 
-def _outcome(report: pytest.TestReport | pytest.CollectReport) -> Outcome:
+def _outcome(report: Report) -> Outcome:
     if report.failed:
         return Outcome.FAILED if report.when == "call" else Outcome.ERROR
     if str(report.outcome) == "rerun":  # pytest-rerunfailures
@@ -68,7 +76,7 @@ def _outcome(report: pytest.TestReport | pytest.CollectReport) -> Outcome:
     return Outcome.SKIPPED if skipped else Outcome.PASSED
 
 
-def message_of(report: pytest.TestReport | pytest.CollectReport) -> str:
+def message_of(report: Report) -> str:
     """A failure's "Type: message", or the reason for a skip or an expected failure."""
     if not report.failed and hasattr(report, "wasxfail"):
         return str(report.wasxfail).removeprefix("reason: ")

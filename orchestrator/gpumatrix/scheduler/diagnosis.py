@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Outcome
 from gpumatrix.model.messages import Planned
+from gpumatrix.model.results import Phase
 from gpumatrix.scheduler.state import Rerun, ScheduledTest
 from gpumatrix.text import count
 
@@ -72,11 +73,11 @@ def diagnose(
     while len(case.counted) <= retries and wants_retry(case.planned, case.counted[-1]):
         last = case.counted[-1]
         # A test that one process did not collect needs the whole collection for a second opinion.
-        whole = last.phase == "collect"
+        whole = last.phase is Phase.COLLECT
         attempt = yield Rerun(case, not_on=last.device, whole_collection=whole)
         if attempt is None:
             break
-        if attempt.phase == "collect" and not whole:  # its file needs others to be imported
+        if attempt.phase is Phase.COLLECT and not whole:  # its file needs others to be imported
             attempt = (yield Rerun(case, not_on=last.device, whole_collection=True)) or attempt
         case.attempts += (attempt,)
     found, last = conclude(case), case.counted[-1]

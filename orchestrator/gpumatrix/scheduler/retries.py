@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from gpumatrix.model import Attempt, Outcome, Target
 from gpumatrix.model.failure import cause_of
 from gpumatrix.model.messages import Planned
+from gpumatrix.model.results import Discount
 from gpumatrix.scheduler.diagnosis import (
     Conclusion,
     PolluterSearch,
@@ -20,14 +21,10 @@ from gpumatrix.scheduler.diagnosis import (
 )
 from gpumatrix.scheduler.state import Limits, Output, Policy, Rerun, ScheduledTest, Settled
 
-BAD_CARD = "bad card"
-SHARED_DEVICE = "out of memory on a shared device"
-KILLED = "killed from outside"
-NODE_LOST = "node lost"
 _NOT_RETRIED = "not retried: the run was stopped"
 
 # How often each discount is accepted for one test. Beyond that, the test is the likely cause.
-_MOST_DISCOUNTS = {SHARED_DEVICE: 1, KILLED: 2, NODE_LOST: 5}
+_MOST_DISCOUNTS = {Discount.SHARED_DEVICE: 1, Discount.KILLED: 2, Discount.NODE_LOST: 5}
 _SAMPLE = 20
 _SAMPLE_PER_DEVICE = 3
 # Beyond so many causes, messages must hold something that varies: only their type counts.
@@ -58,6 +55,15 @@ class _Sample:
     parked: dict[ScheduledTest, _Failure] = field(default_factory=dict)
 
 
+def _repeats(attempts: Sequence[Attempt]) -> bool:
+    """A sample speaks for the others only if each of its tests failed again, and in the same way.
+
+    Where messages vary, a test needs its own second attempt to show what is chance in them.
+    """
+    first, *later = (attempt.failure for attempt in attempts)
+    return bool(first and later and all(one and one.repeats(first) for one in later))
+
+
 class RetryTracker:
     """Emits one ``Settled`` for each test, and another if its card later proves to be bad.
 
@@ -80,21 +86,22 @@ class RetryTracker:
         self._strikes: Counter[str] = Counter()
         self.search = PolluterSearch(limits.hunt_seconds)
 
-    def discount(self, case: ScheduledTest, attempt: Attempt, reason: str | None) -> bool:
+    def discount(self, case: ScheduledTest, attempt: Attempt, reason: Discount | None) -> bool:
         """Put an attempt down to its circumstances, unless that has been done too often."""
         used = sum(earlier.discounted == reason for earlier in case.attempts)
         if reason is None or used >= _MOST_DISCOUNTS.get(reason, used + 1):
             return False
         case.attempts += (dataclasses.replace(attempt, discounted=reason),)
         # The second kill may be for the node's memory, which is shared too.
-        case.alone |= reason == SHARED_DEVICE or (reason == KILLED and used > 0)
+        case.alone |= reason == Discount.SHARED_DEVICE or (reason == Discount.KILLED and used > 0)
         return True
 
     def first_attempt(
         self, case: ScheduledTest, attempt: Attempt, ran: Sequence[Planned], seconds: float
     ) -> None:
         case.attempts += (attempt,)
-        if not is_bad(attempt):
+        signature = attempt.failure
+        if signature is None:
             target, test = case.queue.target, case.planned
             self._emit(Settled(target, test, attempt.outcome, case.attempts, attempt.message))
             return
@@ -103,9 +110,9 @@ class RetryTracker:
         if not (self._limits.retries and self._policy.wants_retry(case.planned, attempt)):
             self._settle(case, conclude(case))
             return
-        cause, target = cause_of(attempt.outcome, attempt.message), case.queue.target
+        cause, target = cause_of(attempt.outcome, signature), case.queue.target
         if (target, cause) not in self._samples and len(self._samples) >= _MOST_CAUSES:
-            cause = cause_of(attempt.outcome, attempt.message.partition(":")[0])
+            cause = f"{attempt.outcome}: {signature.type}"
         sample = self._samples[target, cause]
         failure.sample = sample
         if sample.tried.total() < _SAMPLE or sample.tried[attempt.device] < _SAMPLE_PER_DEVICE:
@@ -142,7 +149,7 @@ class RetryTracker:
         samples = [self._withdraw(case) for case in cases]
         for case in cases:
             case.attempts = tuple(
-                dataclasses.replace(attempt, discounted=BAD_CARD)
+                dataclasses.replace(attempt, discounted=Discount.BAD_CARD)
                 if is_bad(attempt) and attempt.device == device and not attempt.discounted
                 else attempt
                 for attempt in case.attempts
@@ -192,8 +199,7 @@ class RetryTracker:
         self._settle(failure.case, found)
         if sample := failure.sample:
             sample.open -= 1
-            # A sample speaks for the others only if each of its tests failed again.
-            sample.varied |= found.outcome is Outcome.FLAKY or len(failure.case.counted) < 2
+            sample.varied |= found.outcome is Outcome.FLAKY or not _repeats(failure.case.counted)
         if found.suspect:
             self._strikes[found.suspect] += 1
             if self._strikes[found.suspect] == _STRIKES:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from gpumatrix.model import Attempt, Device, Incident, IncidentKind, Outcome, Target, Verdict
 from gpumatrix.model import messages as m
-from gpumatrix.model.failure import is_out_of_memory
+from gpumatrix.model.failure import FailureKind
+from gpumatrix.model.results import Discount
 from gpumatrix.scheduler import retries
 from gpumatrix.scheduler.devices import DeviceTable
 from gpumatrix.scheduler.diagnosis import is_bad
@@ -31,7 +32,7 @@ from gpumatrix.scheduler.workers import WorkerTable
 
 # A test that took this much longer than thought has its batch taken back, for idle devices.
 _OVERRUN_SECONDS = 2.0
-_DISCOUNT_OF = {m.End.KILLED: retries.KILLED, m.End.LOST: retries.NODE_LOST}
+_DISCOUNT_OF = {m.End.KILLED: Discount.KILLED, m.End.LOST: Discount.NODE_LOST}
 
 
 class Scheduler:
@@ -200,7 +201,9 @@ class Scheduler:
                 cases, max(1, len(group.devices) if width else group.slots), rank
             )
 
-    def _on_attempt(self, worker: Worker, attempt: Attempt, discount: str | None = None) -> None:
+    def _on_attempt(
+        self, worker: Worker, attempt: Attempt, discount: Discount | None = None
+    ) -> None:
         case, queue, rerun = worker.batch.popleft(), worker.queue, worker.rerun
         if not worker.ran and not discount:
             self._startups.succeeded(worker)
@@ -221,14 +224,16 @@ class Scheduler:
         worker.ran.append(case.planned)
         worker.seconds += attempt.duration
 
-    def _discount(self, worker: Worker, attempt: Attempt) -> str | None:
+    def _discount(self, worker: Worker, attempt: Attempt) -> Discount | None:
         if any(device.id in self.quarantined for device in worker.devices):
-            return retries.BAD_CARD
+            return Discount.BAD_CARD
         shared = not worker.alone and worker.devices[0].slots > 1
-        return retries.SHARED_DEVICE if shared and is_out_of_memory(attempt.message) else None
+        failure = attempt.failure if shared else None
+        out_of_memory = failure and failure.kind is FailureKind.OUT_OF_MEMORY
+        return Discount.SHARED_DEVICE if out_of_memory else None
 
     def _end_rerun(
-        self, worker: Worker, rerun: Rerun, attempt: Attempt, discount: str | None
+        self, worker: Worker, rerun: Rerun, attempt: Attempt, discount: Discount | None
     ) -> None:
         worker.answered = True
         self._changed[worker.queue.target.hardware] = self._groups[worker.queue.target.hardware]

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpumatrix.model import Attempt, Incident, IncidentKind, Outcome, Target, Verdict
 from gpumatrix.model.messages import End, Exited, Planned, Stage
+from gpumatrix.model.results import Phase
 from gpumatrix.scheduler.state import HardwareGroup, Output, Refused, Settled, TargetQueue, Worker
 
 # One crash may be chance, and a kill is seldom the process's own doing. A deadline is too dear
@@ -83,13 +84,15 @@ class StartupFailures:
 
     def _blame_file(self, worker: Worker, exited: Exited, file: str) -> None:
         outcome = Outcome.TIMEOUT if exited.end is End.TIMEOUT else Outcome.ERROR
-        attempt = attempt_of(worker, exited, outcome, "collect")
+        attempt = attempt_of(worker, exited, outcome, Phase.COLLECT)
         self._emit(
             Settled(worker.queue.target, Planned(file), outcome, (attempt,), attempt.message)
         )
 
 
-def attempt_of(worker: Worker, exited: Exited, outcome: Outcome, phase: str = "call") -> Attempt:
+def attempt_of(
+    worker: Worker, exited: Exited, outcome: Outcome, phase: Phase = Phase.CALL
+) -> Attempt:
     return Attempt(
         outcome,
         exited.duration,
@@ -99,6 +102,7 @@ def attempt_of(worker: Worker, exited: Exited, outcome: Outcome, phase: str = "c
         exited.message,
         exited.log,
         phase,
+        signature=exited.signature,
     )
 
 

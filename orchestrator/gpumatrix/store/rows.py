@@ -22,6 +22,7 @@ from gpumatrix.model import (
     RunKind,
     Verdict,
 )
+from gpumatrix.model.results import Discount, Phase
 from gpumatrix.text import printable
 
 T = TypeVar("T")
@@ -172,8 +173,8 @@ def to_attempt(row: Any, facts: Mapping[int, Facts], measured: Iterable[Measurem
         facts=facts.get(facts_id),
         message=row[12],
         log=row[13],
-        phase=phase,
-        discounted=discounted,
+        phase=Phase(phase),
+        discounted=Discount(discounted) if discounted else None,
         measurements=tuple(measured),
         properties=_mapping(properties),
     )

@@ -30,6 +30,7 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
+from gpumatrix.model.findings import Speed
 from gpumatrix.store import recording, rows, tables, versions
 from gpumatrix.store import results as reader
 from gpumatrix.store.database import Database, OnConflict, insert_rows
@@ -299,7 +300,7 @@ class Store:
         for row in self._rows(tables.comparisons, run_id):
             flags = tuple(json.loads(row.pop("flags")))
             row.update({name: math.nan for name, value in row.items() if value is None})
-            found.append(Comparison(**row, flags=flags))
+            found.append(Comparison(verdict=Speed(row.pop("verdict")), flags=flags, **row))
         return found
 
     def _runs(self, conditions: Sequence[Any], limit: int | None) -> list[Run]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpumatrix.analysis.compare import likeness
 from gpumatrix.analysis.timing_rounds import interval
 from gpumatrix.model import (
     Comparison,
@@ -17,6 +16,8 @@ from gpumatrix.model import (
     Result,
     Run,
 )
+from gpumatrix.model.findings import Speed
+from gpumatrix.model.masking import mask
 from gpumatrix.store import Store
 from gpumatrix.summary import wording
 from gpumatrix.summary.run import FAILURES, FLAKY, STALE_RULES, Entry, Section, Summary, log_of
@@ -60,11 +61,11 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
     sections = [_section(store, run, kind, by_kind[kind], limit) for kind in _SECTIONS]
     sections.insert(2, _remarks(store, run))
     sections += [each for each in summary.sections if not (findings and each.title in _REPLACED)]
-    order = [*(kind.value for kind in _SPEED), "same"]
+    order = [*(kind.value for kind in _SPEED), Speed.SAME]
     timed = sorted(store.comparisons(run.id), key=lambda c: (order.index(c.verdict), c.test))
     tally = Counter({kind: len(by_kind[kind]) for kind in _SECTIONS})
     told = [_how_many(kind, number) for kind, number in tally.items() if number]
-    if same := sum(each.verdict == "same" for each in timed):
+    if same := sum(each.verdict == Speed.SAME for each in timed):
         told.append(f"{count(same, 'benchmark')} unchanged")
     changes: dict[str, Any] = {
         "sections": [section for section in sections if section.entries],
@@ -85,7 +86,8 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Findings that tell the same story together, the largest group first."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
-        groups[finding if finding.kind in _SPEED else likeness(finding.message)].append(finding)
+        story = finding if finding.kind in _SPEED else (finding.cause, mask(finding.message).text)
+        groups[story].append(finding)
     return sorted(groups.values(), key=len, reverse=True)
 
 

@@ -19,6 +19,7 @@ import pytest
 
 from gpumatrix.model import BAD_OUTCOMES, Outcome
 from gpumatrix.model.messages import BatchWanted, Collected, Describe, Finished, Ready
+from gpumatrix.model.results import Phase
 from gpumatrix.node.process.wire import (
     STACK_SIGNAL,
     Capturing,
@@ -131,7 +132,14 @@ class Worker:
             tally, path = Tally(), printable(report.nodeid) or "."
             tally.add(report)
             self._files[path] = Finished(
-                self._id, path, tally.outcome, 0, _CLOCKS[1](), tally.message, tally.log, "collect"
+                self._id,
+                path,
+                tally.outcome,
+                0,
+                _CLOCKS[1](),
+                tally.message,
+                tally.log,
+                Phase.COLLECT,
             )
             self._skipped |= report.skipped
 
@@ -214,7 +222,9 @@ class Worker:
         if case.item is None:
             broken = self._files.get(file_of(case.test))
             reason, log = (broken.message, broken.log) if broken else (_NOT_COLLECTED, "")
-            return Finished(self._id, case.test, Outcome.ERROR, 0, began, reason, log, "collect")
+            return Finished(
+                self._id, case.test, Outcome.ERROR, 0, began, reason, log, Phase.COLLECT
+            )
         item: Any = case.item
         tally = self._tally = Tally()
         self._stand_in = _any_other(item, self._session.items)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from gpumatrix.analysis.compare import same_failure, summary
-from gpumatrix.analysis.timing import LOOKS, Pair, Speed, estimate
+from gpumatrix.analysis.timing import LOOKS, Pair, estimate
 from gpumatrix.analysis.timing_rounds import Benchmark, Rounds, describe, pair_of
 from gpumatrix.engine import Session
 from gpumatrix.engine.git import GitError
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Outcome, Result, Target, Verdict
+from gpumatrix.model.findings import Speed
 from gpumatrix.text import first_line
 from gpumatrix.workflows.bisect.search import Mark, Search
 from gpumatrix.workflows.gate.repository import Repository

@@ -12,10 +12,9 @@ from gpumatrix.analysis.compare_scope import (
 )
 from gpumatrix.engine import Session
 from gpumatrix.model import Incident, IncidentKind, Run, Verdict
+from gpumatrix.model.failure import FailureKind
 from gpumatrix.text import count, first_line
 from gpumatrix.workflows.gate.base import Base
-
-_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 
 def on_scope(session: Session, base: Base, run: Run, left_out: Collection[str]) -> list[Incident]:
@@ -34,10 +33,9 @@ def on_the_base(base: Base) -> Iterator[Incident]:
     """Why the base could not be run, or not as it was."""
     tree = base.tree
     for problem in {each.message: each for each in base.problems.values()}.values():
-        cause = problem.message.removesuffix("; nothing more of the suite can run")
         message = (
             f"the base {tree.short} does not build or start, so that every failure of suite "
-            f"{problem.suite} counts as new:\n{cause}"
+            f"{problem.suite} counts as new:\n{problem.message}"
         )
         yield Incident(problem.kind, message, suite=problem.suite, log=problem.log)
     if tree.matrix_problem:
@@ -45,7 +43,8 @@ def on_the_base(base: Base) -> Iterator[Incident]:
         yield Incident(IncidentKind.NOTE, message)
     for result in base.uncollected.values():
         unbuilt = result.fails_run and not tree.suites[result.suite].setup
-        if unbuilt and any(error in result.message for error in _IMPORT_ERRORS):
+        kinds = {part.kind for a in result.failures if a.failure for part in a.failure.parts}
+        if unbuilt and FailureKind.IMPORT in kinds:
             message = (
                 f"the base cannot import {result.test}: {first_line(result.message)}\n"
                 "it has only the files that git tracks; a suite's `setup` can build the rest"

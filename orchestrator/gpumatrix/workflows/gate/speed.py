@@ -15,6 +15,7 @@ from gpumatrix.model import (
     Result,
     Verdict,
 )
+from gpumatrix.model.findings import Speed
 from gpumatrix.text import count
 from gpumatrix.workflows.gate.base import Base
 from gpumatrix.workflows.gate.sampling import Sampler, devices_for, sample_of
@@ -59,7 +60,9 @@ class SpeedCheck:
         store.add_findings(self._run_id, [_untimed(k, hardware, sampler) for k in rounds.unpaired])
         store.add_incidents(self._run_id, {i.message: i for i in sampler.incidents}.values())
         self.untimed += [r for r in group if not set(rounds.unpaired).isdisjoint(sample_of(r))]
-        if left := sum(each.verdict == "inconclusive" for each in comparisons) * bool(rounds.open):
+        if left := sum(each.verdict == Speed.INCONCLUSIVE for each in comparisons) * bool(
+            rounds.open
+        ):
             message = (
                 f"the sampling budget of {self._budget:g} s ran out on {hardware} with "
                 f"{count(left, 'benchmark')} undecided; --budget or `gate.budget` raises it"
