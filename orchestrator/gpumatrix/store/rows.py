@@ -22,6 +22,7 @@ from gpumatrix.model import (
     RunKind,
     Verdict,
 )
+from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.results import Discount, Phase
 from gpumatrix.text import printable
 
@@ -160,6 +161,7 @@ def attempt_values(attempt: Attempt, facts_id: int | None) -> Values:
         to_json(attempt.properties),
         safe(attempt.message),
         safe(attempt.log),
+        attempt.signature and attempt.signature.to_json(),
     )
 
 
@@ -177,6 +179,7 @@ def to_attempt(row: Any, facts: Mapping[int, Facts], measured: Iterable[Measurem
         discounted=Discount(discounted) if discounted else None,
         measurements=tuple(measured),
         properties=_mapping(properties),
+        signature=FailureSignature.from_json(row[14]) if row[14] else None,
     )
 
 

@@ -143,6 +143,7 @@ attempts = Table(
     _required("properties"),  # JSON
     _required("message"),
     _required("log"),
+    Column("signature", Text),  # JSON; without one, a failure is known by its message
     sqlite_with_rowid=False,
 )
 
@@ -274,6 +275,7 @@ findings = Table(
     _required("suite"),
     _required("message"),
     _added("variant", DEFAULT_VARIANT),
+    _added("cause", ""),
     Index("findings_by_run", "run_id"),
 )
 

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from gpumatrix.model import Outcome
+from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.messages import (
     Assign,
     BatchWanted,
@@ -27,6 +29,7 @@ from gpumatrix.model.messages import (
     Start,
     Stray,
 )
+from gpumatrix.node.agent.death import signature_of_death
 from gpumatrix.node.process.commands import describe_exit
 from gpumatrix.node.process.wire import (
     STACK_SIGNAL,
@@ -258,7 +261,7 @@ class Supervisor:
         if self._stage is Stage.START and (conftest := _CONFTEST.search(log)):
             subject = os.path.relpath(conftest[1], self._root)
         end, message = self._cause(ended.code, log, subject)
-        return Exited(
+        exited = Exited(
             self._start.worker,
             end,
             self._stage,
@@ -271,6 +274,14 @@ class Supervisor:
             self._invisible,
             self._start.launch.facts,
         )
+        if end not in (End.CRASHED, End.KILLED, End.TIMEOUT):
+            return exited
+        roots = [self._root, self._start.launch.source.project]
+        if ended.code == _PYTEST_USAGE_ERROR and self._stage is Stage.START:
+            signature = FailureSignature.from_message(Outcome.ERROR, message, roots)  # a conftest
+        else:
+            signature = signature_of_death(exited, str(self._output), roots)
+        return exited._replace(signature=signature)
 
     def _cause(self, code: int, log: str, subject: str | None) -> tuple[End, str]:
         if self._end is not None:

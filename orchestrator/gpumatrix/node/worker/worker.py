@@ -37,6 +37,7 @@ from gpumatrix.plugin import main as plugin
 from gpumatrix.plugin.facts import with_versions
 from gpumatrix.plugin.outcomes import Tally
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT
+from gpumatrix.plugin.signatures import Signatures
 from gpumatrix.text import clean, file_of, printable
 
 # Freezing time replaces what a module holds by name, but not what a tuple holds.
@@ -68,7 +69,11 @@ def run(spawn: Spawn, channel: int, tokens: int) -> int:
     arguments = ["-p", "no:gpumatrix", "--no-header", "--no-summary"]
     sys.argv = ["pytest", *arguments, *spawn.start.launch.arguments]
     worker = Worker(spawn, agent, tokens, role, watcher)
-    return int(pytest.main(sys.argv[1:], plugins=[plugin, pytest_benchmark, role, worker]))
+    return int(
+        pytest.main(
+            sys.argv[1:], plugins=[plugin, pytest_benchmark, role, worker.signatures, worker]
+        )
+    )
 
 
 class _Case(NamedTuple):
@@ -92,6 +97,7 @@ class Worker:
         self._batch: deque[tuple[str, int]] = deque()
         self._files: dict[str, Finished] = {}
         self._tally = Tally()
+        self.signatures = Signatures([spawn.source.root, spawn.source.project], spawn.basetemp)
         self._next: list[_Case | None] = []
         self._maxfail = 0
         self._skipped = False
@@ -131,16 +137,11 @@ class Worker:
         if not report.passed:
             tally, path = Tally(), printable(report.nodeid) or "."
             tally.add(report)
-            self._files[path] = Finished(
-                self._id,
-                path,
-                tally.outcome,
-                0,
-                _CLOCKS[1](),
-                tally.message,
-                tally.log,
-                Phase.COLLECT,
+            ended = Finished(
+                self._id, path, tally.outcome, 0, _CLOCKS[1](), tally.message, tally.log
             )
+            signature = self.signatures.take(tally.failed)
+            self._files[path] = ended._replace(phase=Phase.COLLECT, signature=signature)
             self._skipped |= report.skipped
 
     @pytest.hookimpl(wrapper=True)
@@ -221,9 +222,9 @@ class Worker:
         began, clock = _CLOCKS[1](), _CLOCKS[0]()
         if case.item is None:
             broken = self._files.get(file_of(case.test))
-            reason, log = (broken.message, broken.log) if broken else (_NOT_COLLECTED, "")
-            return Finished(
-                self._id, case.test, Outcome.ERROR, 0, began, reason, log, Phase.COLLECT
+            absent = Finished(self._id, "", Outcome.ERROR, message=_NOT_COLLECTED)
+            return (broken or absent)._replace(
+                test=case.test, outcome=Outcome.ERROR, started=began, phase=Phase.COLLECT
             )
         item: Any = case.item
         tally = self._tally = Tally()
@@ -234,8 +235,10 @@ class Worker:
         if not tally.reported:
             outcome, message = Outcome.ERROR, "a plugin ran this test and reported nothing"
         log = tally.log if outcome in BAD_OUTCOMES or outcome is Outcome.FLAKY or fault else ""
+        signature = self.signatures.take(tally.failed) if tally.failed else None
         if fault:
             outcome = Outcome.FAULTED
+            signature = self.signatures.of_fault(fault, signature)
             message = clean("".join(format_exception_only(fault)).strip(), MESSAGE_LIMIT)
             trace = "".join(format_exception(fault))
             log = clean(f"{log}\n--- device check after the test ---\n{trace}".strip(), LOG_LIMIT)
@@ -252,6 +255,7 @@ class Worker:
             tally.phase,
             tuple(item.stash.get(plugin.MEASUREMENTS, ())),
             {printable(str(k)): clean(str(v), MESSAGE_LIMIT) for k, v in item.user_properties},
+            signature,
         )
 
     def _check_device(self, item: pytest.Item) -> BaseException | None:

@@ -22,6 +22,8 @@ def upgrade() -> None:
     _add_variants()
     _add_uuids()
     _add_confirmed()
+    op.add_column("attempts", sa.Column("signature", sa.Text))
+    _add("findings", "cause", "")
     _add_tracks()
     op.add_column("devices", sa.Column("vendor", sa.Text))
     op.add_column("devices", sa.Column("arch", sa.Text))
