@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from gpumatrix.analysis.verdict import decide, idle_hardware
+from gpumatrix.analysis.verdict import decide, idle_hardware, unfinished
 from gpumatrix.engine.sinks import StoreSink
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.matrix import Matrix
-from gpumatrix.model import Incident, IncidentKind, Outcome, Run, Verdict
+from gpumatrix.model import Incident, IncidentKind, Outcome, Run, Target, Verdict
 from gpumatrix.text import count, first_line
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def close_run(
 ) -> Run:
     from gpumatrix.engine import series
 
+    sink.note_edits(look=True)
     run = sink.run
     counts, incidents = store.counts_by_target(run.id), store.incidents(run.id)
     incomplete = [incident for incident in incidents if incident.effect is Verdict.INCOMPLETE]
@@ -41,10 +42,11 @@ def close_run(
     if len(idle) < len(run.hardware):
         heard = {target.suite for target in counts} | {incident.suite for incident in incomplete}
         more += [_empty_suite(suite) for suite in must_have_tests if suite not in heard]
+    if not (incomplete or more or interrupted or store.failing(run.id)):
+        left = unfinished(store.plan(run.id), counts)
+        more += [_unfinished(t) for t in left if not counts.get(t, Counter())[Outcome.NOT_RUN]]
     store.add_incidents(run.id, more)
-    verdict = decide(counts, store.failing(run.id), [*incidents, *more])
-    if interrupted and verdict is Verdict.PASS:
-        verdict = Verdict.INCOMPLETE
+    verdict = verdict_of(store, run.id, store.failing(run.id), interrupted)
     spent = {use: seconds + run.time_spent.get(use, 0) for use, seconds in time_spent.items()}
     now = time.time()
     sink.update(
@@ -52,6 +54,12 @@ def close_run(
     )
     series.update(store, run.id, matrix.gate)
     return sink.run
+
+
+def verdict_of(store: Store, run_id: int, failing: int, stopped: bool) -> Verdict:
+    """What the stored plan, results and incidents amount to."""
+    plan, counts = store.plan(run_id), store.counts_by_target(run_id)
+    return decide(plan, counts, failing, store.incidents(run_id), stopped)
 
 
 def abandon_run(sink: StoreSink, error: GpumatrixError) -> None:
@@ -75,3 +83,8 @@ def _nothing_executed(store: Store, run: Run, hardware: str) -> Incident:
 def _empty_suite(suite: str) -> Incident:
     message = f"suite {suite} has no test on any hardware"
     return Incident(IncidentKind.NOTHING_EXECUTED, message, Verdict.INCOMPLETE, suite=suite)
+
+
+def _unfinished(target: Target) -> Incident:
+    message = f"{target} was planned, and did not finish"
+    return Incident.on(target, IncidentKind.STOPPED, message, Verdict.INCOMPLETE)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpumatrix.engine.decisions import log_event, log_output
 from gpumatrix.engine.device_time import DeviceTimeTracker
+from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
@@ -43,7 +44,9 @@ class Execution:
         sink: Sink,
         launches: Launches,
         progress: Progress,
+        fingerprinter: Fingerprinter | None = None,
     ) -> None:
+        self._fingerprinter = fingerprinter
         self._state, self._request, self._job = pool_state, request, job
         self._policy, self._buffer, self._sink = policy, buffer, sink
         self._launches, self._progress = launches, progress
@@ -154,6 +157,8 @@ class Execution:
         log_event(event)
         if isinstance(event, m.Ready):
             self.device_time.worker_ready(event.worker, event.collection_seconds, self._now)
+            if self._fingerprinter and (device := self._workers.get(event.worker)):
+                self._fingerprinter.add(self._launches.of_worker[event.worker], device, event)
         elif isinstance(event, m.Exited) and event.worker in self._workers:
             self._worker_ended(event.worker)
         elif isinstance(event, m.Leased) and event.device in self._state.leased:

@@ -32,6 +32,8 @@ class Launches:
         self._uid = uuid.uuid4().hex
         self._numbers: dict[int, int] = {}
         self._free_numbers: list[int] = []
+        #: How each live worker was started.
+        self.of_worker: dict[int, m.Launch] = {}
         #: The most workers that can run at a time.
         self.slots = 0
 
@@ -43,9 +45,11 @@ class Launches:
         if files is None and self._job.only is not None and self._job.exclusive:
             # Timing a few benchmarks in many short processes must not import the whole suite.
             files = frozenset(file_of(test) for test in self._job.only[begin.target])
+        launch = self._launch(begin.target, self._suites[begin.target.suite], device)
+        self.of_worker[begin.worker] = launch
         return m.Start(
             begin.worker,
-            self._launch(begin.target, self._suites[begin.target.suite], device),
+            launch,
             begin.devices,
             begin.alone,
             files,
@@ -56,6 +60,7 @@ class Launches:
         )
 
     def ended(self, worker: int) -> None:
+        del self.of_worker[worker]
         heapq.heappush(self._free_numbers, self._numbers.pop(worker))
 
     def inspection(self, device: Device) -> m.Inspect:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from gpumatrix.engine.sinks import Sink
 from gpumatrix.model import Incident, Outcome, Result, ResultKey, Target
@@ -23,6 +24,8 @@ class ResultBuffer:
         self._told_of: Counter[object] = Counter()
         self._revisable: dict[ResultKey, Outcome] = {}
         self._stored: Counter[Target] = Counter()  # planned, with what a resumed run has done
+        self._collected: set[Target] = set()
+        self._files: set[ResultKey] = set()  # keys in the plan that name no test in a file
         #: The tests that this job is to run.
         self.planned: Counter[Target] = Counter()
         #: Outcomes by hardware.
@@ -31,11 +34,17 @@ class ResultBuffer:
         self.failing: list[Result] = []
         self.executed = False
 
-    def plan(self, target: Target, total: int, remaining: int) -> None:
-        """Of ``total`` more tests in the run's plan, this job is to run ``remaining``."""
+    def plan(self, target: Target, tests: Collection[str], remaining: int) -> None:
+        """A target has been collected. Of its ``tests``, this job is to run ``remaining``."""
+        self._collected.add(target)
+        self._files.update(ResultKey(target, test) for test in tests if "::" not in test)
+        self._extend_plan(target, len(tests), remaining)
+
+    def _extend_plan(self, target: Target, total: int, remaining: int) -> None:
         self._stored[target] += total
         self.planned[target] += remaining
-        self._sink.planned(target, self._stored[target])
+        if target in self._collected:
+            self._sink.planned(target, self._stored[target])
 
     def add(self, result: Result) -> None:
         """A test that went wrong may get a second result, if its card proves to be bad."""
@@ -43,8 +52,9 @@ class ResultBuffer:
         counts = self.counts[result.hardware]
         if self._revisable and (earlier := self._revisable.pop(result.key, None)):
             counts[earlier] -= 1
-        elif "::" not in result.test:  # a whole file
-            self.plan(result.target, 1, 1)
+        elif "::" not in result.test and result.key not in self._files:  # a whole file
+            self._files.add(result.key)
+            self._extend_plan(result.target, 1, 1)
         counts[result.outcome] += 1
         if len(result.attempts) > 1 or result.failures:
             self._revisable[result.key] = result.outcome

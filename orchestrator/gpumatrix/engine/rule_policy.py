@@ -65,7 +65,7 @@ class RulePolicy:
             tests = [t for t in tests if t.id in only or file_of(t.id) in only]
         done = self._done.get(target, ())
         remaining = [test for test in tests if test.id not in done]
-        self._buffer.plan(target, len(tests), len(remaining))
+        self._buffer.plan(target, [test.id for test in tests], len(remaining))
         runnable = []
         for test in remaining:
             if self._judge.skip_rule(test.id, test.params, facts):

@@ -18,6 +18,7 @@ from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.execution import Execution
+from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
@@ -28,8 +29,10 @@ from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.run_log import RunLog
 from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
+from gpumatrix.engine.snapshot import own_output
 from gpumatrix.engine.source import import_roots, within
 from gpumatrix.engine.targets import Targets, choose_targets
+from gpumatrix.engine.tree_watch import TreeWatch
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, load_matrix
 from gpumatrix.model import Device, Incident, IncidentKind, Run, RunKind, Target
@@ -77,6 +80,8 @@ class Session:
         self._with_store = with_store
         self._state = PoolState(DeviceRegistry(self.matrix, request.workers_per_device))
         self._sources: dict[Path, m.Source] = {}
+        self._watches: dict[Path, TreeWatch] = {}
+        self._own_runs: set[int] = set()
         self._cleanup = contextlib.ExitStack()
         self._startup = 0.0
         self._run_log = RunLog()
@@ -87,6 +92,8 @@ class Session:
             self._open_log(stack)
             pool = Pool(self.request.address, self._plan.simulate)
             stack.callback(self._close, pool)
+            if self._with_store:
+                self._watch(Job())  # the tree is read while Ray starts
             # The store opens while a private Ray starts, or while a joined one starts our agents.
             if self.request.address:
                 self._connect(pool, stack)
@@ -127,10 +134,13 @@ class Session:
             job = dataclasses.replace(job, fail_fast=self.request.fail_fast)
         targets = self._targets(job)
         source = self._source(job)
+        seen = None if job.resume is None else self.store.run(job.resume)
+        done = self._kept_from(seen, job, targets) if seen else {}
         with on_stop_signal(self._state.interrupt):
-            sink = StoreSink(self.store, self._begin(job, targets))
+            sink = StoreSink(self.store, self._begin(job, targets, seen), self._watch(job))
+            self._own_runs.add(sink.run.id)
+            self.store.plan_targets(sink.run.id, targets.planned)
             self._log_run(sink.run)
-            done = {} if job.resume is None else resume.reopen(self.store, sink.run)
             try:
                 policy, spent = self._carry_out(job, targets, source, sink, done, self._progress)
             except GpumatrixError as error:
@@ -140,7 +150,8 @@ class Session:
             optional = {DEFAULT_SUITE} if self._plan.leftover else set()
             required = {key.suite for key in targets.chosen if whole} - optional
             if any(rootdir != "." for rootdir in policy.rootdirs.values()):
-                sink.update(request={**sink.run.request, "rootdirs": policy.rootdirs})
+                rootdirs = {**sink.run.request.get("rootdirs", {}), **policy.rootdirs}
+                sink.update(request={**sink.run.request, "rootdirs": rootdirs})
             return close_run(
                 self.store, sink, self.matrix, required, spent, self._state.interrupted
             )
@@ -156,10 +167,19 @@ class Session:
         sink, collected = MemorySink(), Tests()
         self._carry_out_quietly(job or Job(), sink, collected)
         collected.results, collected.incidents = sink.probe
+        collected.fingerprints = sink.fingerprints
         return collected
+
+    def note_edits(self, run: Run) -> Run:
+        """Charge a stored run of the project with the edits since ``execute`` returned it."""
+        sink = StoreSink(self.store, run, self._watch(Job()))
+        sink.note_edits(look=True)
+        return sink.run
 
     def forget(self, root: Path) -> None:
         """End the fork servers of a tree that no job will use again, or that is about to change."""
+        if watch := self._watches.pop(root.resolve(), None):
+            watch.close()
         if source := self._sources.pop(root.resolve(), None):
             registry = self._state.registry
             for node in {device.node for device in registry}:
@@ -192,6 +212,8 @@ class Session:
 
     def _close(self, pool: Pool) -> None:
         with on_stop_signal(lambda: None):  # this is brief, and leaves no process behind
+            for watch in self._watches.values():
+                watch.close()
             pool.close()
 
     def _carry_out_quietly(self, job: Job, sink: Sink, collected: Tests | None) -> None:
@@ -212,11 +234,23 @@ class Session:
             targets.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
         return targets
 
+    def _outputs(self) -> tuple[str, ...]:
+        request = self.request
+        return within(request.root, [*request.outputs, Path(request.store_location)])
+
+    def _watch(self, job: Job) -> TreeWatch:
+        root = (job.root or self.request.root).resolve()
+        if root not in self._watches:
+            self._watches[root] = TreeWatch(root, [*self._outputs(), *own_output(root)])
+        return self._watches[root]
+
     def _source(self, job: Job) -> m.Source:
         project = self.request.root
         root = (job.root or project).resolve()
         if root not in self._sources:
-            outputs = within(project, [*self.request.outputs, Path(self.request.store_location)])
+            outputs = self._outputs()
+            if self._with_store:
+                self._watch(job).wait()  # before anything is shipped or built
             digest = self._state.cluster.digest_of(root, outputs)
             roots = import_roots(project) if digest or root != project else ()
             roots += tuple(job.import_roots)
@@ -228,10 +262,27 @@ class Session:
         used = (device for device in self.devices if device.hardware in targets.hardware)
         return bool(self._plan.simulate) or any(device.simulated for device in used)
 
-    def _begin(self, job: Job, targets: Targets) -> Run:
-        simulated = self._simulates(targets)
-        if job.resume is not None:
-            return resume.take_over(self.store, job.resume, targets.hardware, simulated)
+    def _kept_from(self, run: Run, job: Job, targets: Targets) -> dict[Target, set[str]]:
+        """The tests of a resumed run that need not run again."""
+
+        def collect(chosen: list[Target]) -> Tests:
+            suites, hardware = {t.suite for t in chosen}, {t.hardware for t in chosen}
+            return self.collect(
+                dataclasses.replace(job, suites=sorted(suites), hardware=sorted(hardware))
+            )
+
+        done = resume.settled(self.store, run.id)
+        resume.adapt_targets(self.store, run.id, targets, done, {d.hardware for d in self.devices})
+        if run.id in self._own_runs:
+            return done
+        return resume.proven(self.store, run, self._watch(job), targets, done, collect)
+
+    def _begin(self, job: Job, targets: Targets, resumed: Run | None) -> Run:
+        simulated, watch = self._simulates(targets), self._watch(job)
+        for last in self.store.runs(kind=(RunKind.RUN, RunKind.GATE), limit=1):
+            watch.generated = last.request.get("written") or ()
+        if resumed:
+            return resume.take_over(self.store, resumed, targets, simulated)
         run = new_run(self.request, job, self._plan, self.matrix, targets)
         started = run.started - self._startup
         return self.store.begin_run(dataclasses.replace(run, simulated=simulated, started=started))
@@ -264,8 +315,15 @@ class Session:
         launches = Launches(
             self.request, job, {**self.suites, **job.settings}, source, self._state.registry
         )
+        fingerprinter = None
+        if self._with_store:
+            watch, suites = self._watch(job), {**self.suites, **job.settings}
+            if source.digest:
+                watch.shipped()
+            watch.expect({target: bool(suites[target.suite].setup) for target in targets.chosen})
+            fingerprinter = Fingerprinter(watch, job.matrix or self.matrix, sink.fingerprinted)
         execution = Execution(
-            self._state, self.request, job, policy, buffer, sink, launches, progress
+            self._state, self.request, job, policy, buffer, sink, launches, progress, fingerprinter
         )
         used = [d for d in self.devices if d.hardware in targets.hardware]
         execution.device_time.add_startup(self._startup * len(used))

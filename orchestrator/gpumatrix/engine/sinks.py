@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from gpumatrix.model import Device, Incident, Result, ResultKey, Run, Target
+from gpumatrix.engine.tree_watch import TreeWatch
+from gpumatrix.model import (
+    Device,
+    Fingerprint,
+    Incident,
+    IncidentKind,
+    Result,
+    ResultKey,
+    Run,
+    Target,
+)
 from gpumatrix.model.messages import Planned
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
 
-_HEARTBEAT_SECONDS = 5.0
+_HEARTBEAT_SECONDS = 1.0
 
 
 class Sink(Protocol):
@@ -26,14 +36,18 @@ class Sink(Protocol):
 
     def used(self, devices: Iterable[Device]) -> None: ...
 
+    def fingerprinted(self, target: Target, fingerprint: Fingerprint) -> None: ...
+
 
 class StoreSink:
-    def __init__(self, store: Store, run: Run) -> None:
-        self._store = store
+    def __init__(self, store: Store, run: Run, watch: TreeWatch) -> None:
+        self._store, self._watch = store, watch
+        self._edits: Incident | None = None
         self.run = run
         self._devices = {device.id for device in store.devices(run.id)}
 
     def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
+        self.note_edits()
         if results:
             self._store.record(self.run.id, results)
         if incidents:
@@ -49,8 +63,28 @@ class StoreSink:
             self._devices |= {device.id for device in new}
             self._store.add_devices(self.run.id, new)
 
+    def fingerprinted(self, target: Target, fingerprint: Fingerprint) -> None:
+        from gpumatrix.store.fingerprints import add_fingerprint
+
+        if not self._edits:
+            add_fingerprint(self._store, self.run.id, target, fingerprint)
+
+    def note_edits(self, look: bool = False) -> None:
+        """A run whose files were edited is no history and no proof, and cannot pass."""
+        from gpumatrix.store.fingerprints import drop_fingerprints
+
+        if look:
+            self._watch.look()
+        if (edits := self._watch.incident()) and edits != self._edits:
+            self._edits = edits
+            drop_fingerprints(self._store, self.run.id)
+            self._store.clear_incidents(self.run.id, [IncidentKind.TREE_CHANGED])
+            self._store.add_incidents(self.run.id, [edits])
+            self.update(dirty=True)
+
     def update(self, **changes: object) -> None:
-        self.run = dataclasses.replace(self.run, **changes)  # type: ignore[arg-type]
+        run = dataclasses.replace(self.run, **changes)  # type: ignore[arg-type]
+        self.run = dataclasses.replace(run, request=self._watch.remember(run.request))
         self._store.update_run(self.run)
 
 
@@ -64,12 +98,14 @@ class Tests(dict[Target, list[Planned]]):
 
     results: Sequence[Result] = ()  # files that failed or skipped as a whole
     incidents: Sequence[Incident] = ()
+    fingerprints: Mapping[Target, Sequence[Fingerprint]] = {}  # in a session with a store
 
 
 class MemorySink:
     def __init__(self) -> None:
         self._results: dict[ResultKey, Result] = {}
         self._incidents: list[Incident] = []
+        self.fingerprints: dict[Target, list[Fingerprint]] = {}
 
     @property
     def probe(self) -> Probe:
@@ -84,3 +120,6 @@ class MemorySink:
 
     def used(self, devices: Iterable[Device]) -> None:
         """The session knows its devices."""
+
+    def fingerprinted(self, target: Target, fingerprint: Fingerprint) -> None:
+        self.fingerprints.setdefault(target, []).append(fingerprint)

@@ -19,6 +19,7 @@ class Targets:
     """The targets of a job, and what the user should know about those that are left out."""
 
     chosen: list[Target] = field(default_factory=list)
+    planned: list[Target] = field(default_factory=list)  # also those whose hardware is absent
     hardware: list[str] = field(default_factory=list)  # planned, present or not
     suites: list[str] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
@@ -47,6 +48,7 @@ def choose_targets(
         if asked:
             raise UsageError(f"none of the suites is for {', '.join(asked)}")
         targets.incidents.append(_missing(f"no suite can run: {pool}", None))
+    targets.planned = list(targets.chosen)
     if not request.wait:
         absent = [name for name in targets.hardware if name not in present]
         targets.incidents += [

@@ -6,6 +6,7 @@ seconds, and durations are seconds.
 
 from gpumatrix.model.devices import Device, Facts
 from gpumatrix.model.findings import Comparison, Finding, FindingKind
+from gpumatrix.model.fingerprint import Fingerprint
 from gpumatrix.model.incidents import Incident, IncidentKind
 from gpumatrix.model.keys import DEFAULT_VARIANT, BenchmarkKey, ResultKey, Target
 from gpumatrix.model.outcomes import BAD_OUTCOMES, Outcome, Verdict
@@ -24,6 +25,7 @@ __all__ = [
     "Facts",
     "Finding",
     "FindingKind",
+    "Fingerprint",
     "Incident",
     "IncidentKind",
     "Measurement",

@@ -20,6 +20,7 @@ class IncidentKind(StrEnum):
     PROCESS_DIED = "process_died"
     STRAY_PROCESS = "stray_process"
     STOPPED = "stopped"
+    TREE_CHANGED = "tree_changed"  # files were edited while the run was going
     NOTE = "note"
     SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
 

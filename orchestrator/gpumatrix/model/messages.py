@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from gpumatrix.model import Attempt, Facts, Measurement, Outcome, Target
+from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.results import Phase
 
@@ -44,7 +44,7 @@ class Planned(NamedTuple):
     """A collected test."""
 
     id: str
-    fingerprint: int = 0
+    params_hash: int = 0  # finds the case in a process where it has another id
     params: Mapping[str, str] = {}
     gpus: int = 1
     exclusive: bool = False
@@ -90,7 +90,7 @@ class Describe(NamedTuple):
 
 
 class Assign(NamedTuple):
-    """Ids and fingerprints of tests to run next; none to end the process."""
+    """Ids and parameter hashes of tests to run next; none to end the process."""
 
     worker: int
     tests: tuple[tuple[str, int], ...]
@@ -157,6 +157,7 @@ class Ready(NamedTuple):
     worker: int
     facts: Facts
     collection_seconds: float = 0.0
+    fingerprint: Fingerprint | None = None  # its variables, interpreter and packages
 
 
 class Finished(NamedTuple):

@@ -20,7 +20,7 @@ def params_of(item: pytest.Item) -> dict[str, str]:
     return {name: _describe(value)[:_LONGEST] for name, value in _values(item).items()}
 
 
-def fingerprint(item: pytest.Item) -> int:
+def params_hash(item: pytest.Item) -> int:
     """Equal for equal parameter values, in any process and whatever ids pytest gave them."""
     values = _values(item)
     text = "\0".join(_describe(values[name]) for name in sorted(values))

@@ -101,7 +101,7 @@ class WorkerTable:
             queue.stealable[worker.id] = worker
         else:
             queue.stealable.pop(worker.id, None)
-        tests = tuple((case.planned.id, case.planned.fingerprint) for case in batch)
+        tests = tuple((case.planned.id, case.planned.params_hash) for case in batch)
         self._emit(m.Assign(worker.id, tests, reason))
 
     def _next_batch(

@@ -7,7 +7,7 @@ import math
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -48,6 +48,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._driven: dict[int, int] = {}  # runs begun or taken over here, and their takeovers
 
     @classmethod
     def open(cls, location: str, *, create: bool = True, lock_timeout: float = 60) -> Self:
@@ -92,6 +93,17 @@ class Store:
         """A transaction on ``gpumatrix.store.tables``."""
         return self._database.writing()
 
+    @contextmanager
+    def writing_to(self, run_id: int) -> Iterator[Connection]:
+        """A transaction on one run. It is refused if another driver has taken the run from us."""
+        c = tables.runs.c
+        with self.writing() as connection:
+            if run_id in self._driven:
+                query = select(c.takeovers).where(c.id == run_id).with_for_update()
+                if connection.scalar(query) != self._driven[run_id]:
+                    raise StoreError(f"run {run_id} was resumed elsewhere, so this driver stops")
+            yield connection
+
     def compact(self) -> None:
         self._database.compact()
 
@@ -101,12 +113,27 @@ class Store:
         statement = tables.runs.insert().values(**rows.run_values(run), pruned=False, changes=0)
         with self.writing() as connection:
             run_id = connection.execute(statement.returning(tables.runs.c.id)).scalar_one()
+        self._driven[run_id] = 0
         return replace(run, id=run_id)
+
+    def take_over(self, seen: Run, run: Run) -> bool:
+        """Replace ``seen`` by ``run`` and shut out its driver, unless it has had a heartbeat since.
+
+        Of several callers that saw the same, one succeeds.
+        """
+        c = tables.runs.c
+        statement = update(tables.runs).where(c.id == seen.id, c.heartbeat == seen.heartbeat)
+        statement = statement.values(**rows.run_values(run), takeovers=c.takeovers + 1)
+        with self.writing() as connection:
+            takeovers = connection.scalar(statement.returning(c.takeovers))
+        if takeovers is not None:
+            self._driven[seen.id] = takeovers
+        return takeovers is not None
 
     def update_run(self, run: Run) -> None:
         statement = update(tables.runs).where(tables.runs.c.id == run.id)
         values = {name: value for name, value in rows.run_values(run).items() if name != "uuid"}
-        with self.writing() as connection:
+        with self.writing_to(run.id) as connection:
             if not connection.execute(statement.values(values)).rowcount:
                 raise self._no_run(run.id)
 
@@ -159,7 +186,7 @@ class Store:
             return
         c = tables.runs.c
         lock = update(tables.runs).where(c.id == run_id).values(changes=c.changes + 1)
-        with self.writing() as connection:
+        with self.writing_to(run_id) as connection:
             run = connection.execute(lock.returning(c.simulated, c.pruned)).first()
             if run is None:
                 raise self._no_run(run_id)
@@ -246,12 +273,24 @@ class Store:
         with self.reading() as connection:
             return list(reader.facts_by_id(connection, run_id).values())
 
+    def plan_targets(self, run_id: int, targets: Iterable[Target]) -> None:
+        """Add targets to the plan, as yet to be collected."""
+        new = [(run_id, *map(safe, target), 0, False) for target in targets]
+        with self.writing_to(run_id) as connection:
+            insert_rows(connection, tables.planned, new, "keep")
+
     def set_planned(
         self, run_id: int, suite: str, hardware: str, count: int, variant: str = DEFAULT_VARIANT
     ) -> None:
-        row = (run_id, safe(suite), safe(variant), safe(hardware), count)
-        with self.writing() as connection:
+        """A target has been collected, and is to have so many results."""
+        row = (run_id, safe(suite), safe(variant), safe(hardware), count, True)
+        with self.writing_to(run_id) as connection:
             insert_rows(connection, tables.planned, [row], "replace")
+
+    def plan(self, run_id: int) -> dict[Target, int | None]:
+        """How many results each planned target is to have; None if it was never collected."""
+        found = self._rows(tables.planned, run_id)
+        return {_target(row): row["tests"] if row["collected"] else None for row in found}
 
     def planned(self, run_id: int) -> dict[tuple[str, str], int]:
         """The number of planned results by suite and hardware, summed over variants."""
@@ -261,7 +300,7 @@ class Store:
         return dict(planned)
 
     def planned_by_target(self, run_id: int) -> dict[Target, int]:
-        return {_target(row): row["tests"] for row in self._rows(tables.planned, run_id)}
+        return {target: n for target, n in self.plan(run_id).items() if n is not None}
 
     def add_devices(self, run_id: int, devices: Iterable[Device]) -> None:
         self._add(tables.devices, run_id, devices, "replace")
@@ -276,7 +315,7 @@ class Store:
     def clear_incidents(self, run_id: int, kinds: Iterable[IncidentKind]) -> None:
         c = tables.incidents.c
         statement = delete(tables.incidents).where(c.run_id == run_id)
-        with self.writing() as connection:
+        with self.writing_to(run_id) as connection:
             connection.execute(statement.where(c.kind.in_([str(kind) for kind in kinds])))
 
     def incidents(self, run_id: int) -> list[Incident]:
@@ -325,7 +364,7 @@ class Store:
         names = [column.name for column in _own_columns(table)]
         new = [(run_id, *(value(record, name) for name in names)) for record in records]
         if new:
-            with self.writing() as connection:
+            with self.writing_to(run_id) as connection:
                 insert_rows(connection, table, new, on_conflict)
 
     def _rows(self, table: Table, run_id: int) -> list[dict[str, Any]]:

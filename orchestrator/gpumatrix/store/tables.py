@@ -4,7 +4,7 @@ The large tables are ordered by run first, so a question about some runs costs t
 many others there are. Ask ``tallies`` for counts, and reach ``results`` by run and test or by
 run and outcome. Columns marked JSON are text, which both databases keep exactly as given.
 
-Pruning empties ``results`` and ``attempts`` for a run and leaves the rest.
+Pruning empties ``results``, ``attempts`` and ``fingerprints`` for a run and leaves the rest.
 """
 
 from __future__ import annotations
@@ -76,6 +76,7 @@ runs = Table(
     _added("uuid", ""),
     Column("main_branch", Text),
     Column("default_branch", Text),
+    _added("takeovers", "0", Integer),  # rises when a driver resumes the run
     Index("runs_by_uuid", "uuid", unique=True),
     Index("runs_by_kind", "kind", "id"),
     Index("runs_by_verdict", "kind", "verdict", "id"),
@@ -226,6 +227,19 @@ planned = Table(
     _key("variant", Text),
     _key("hardware", Text),
     _required("tests", Integer),
+    _added("collected", true(), Boolean),  # until it is, the number of its tests is unknown
+)
+
+#: What a target's results depend on. Nodes that differ give it several rows.
+fingerprints = Table(
+    "fingerprints",
+    metadata,
+    _key("run_id"),
+    _key("suite", Text),
+    _key("variant", Text),
+    _key("hardware", Text),
+    _key("digest", BigInteger),
+    _required("parts"),  # JSON
 )
 
 devices = Table(

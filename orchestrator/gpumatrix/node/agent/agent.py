@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import logging
 import os
 import shutil
@@ -18,6 +19,7 @@ from gpumatrix.devices.inventory import take_inventory
 from gpumatrix.errors import PoolError
 from gpumatrix.model import Device
 from gpumatrix.model import messages as m
+from gpumatrix.node.agent import variables
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.inspection import examine
 from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver
@@ -68,6 +70,7 @@ class Agent:
         self._relay = LogRelay(self._emit)
         _log.debug("the agent is process %d, with its cache in %s", os.getpid(), self.host.cache)
         self._in_order = ThreadPoolExecutor(1)
+        self._hashing = ThreadPoolExecutor(1)
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(256))
         self._loop.set_exception_handler(self._on_error)
@@ -245,7 +248,18 @@ class Agent:
         on_imports: Callable[[Preload], None] = preload
         if start.alone and not spawn.has_gpu:
             on_imports = held_back.append
-        worker = Supervisor(start, spawn.source.root, self._emit, on_imports)
+        # The slow hash is made while pytest starts.
+        counted = self._hashing.submit(
+            variables.fingerprint_of, self.host.environ, start.launch.env, spawn.source.project
+        )
+
+        def emit(event: m.Event) -> None:
+            if isinstance(event, m.Ready) and event.fingerprint:
+                whole = dataclasses.replace(event.fingerprint, variables=counted.result())
+                event = event._replace(fingerprint=whole)
+            self._emit(event)
+
+        worker = Supervisor(start, spawn.source.root, emit, on_imports)
         self._workers[start.worker] = worker
         worker.exited.add_done_callback(lambda _: server.give_up() if worker.overdue else None)
         fds = [*worker.fds, *map(os.dup, self._leases.fds(start.devices))]

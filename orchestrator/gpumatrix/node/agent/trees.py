@@ -29,12 +29,17 @@ class Entry(NamedTuple):
     kind: str  # "file", "program", "link" or "folder"
 
 
-def walk(root: Path, outputs: Collection[str] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(
+    root: Path,
+    outputs: Collection[str] = (),
+    skip: Callable[[str, os.DirEntry[str]], bool] | None = None,
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """All but caches, environments and what the ignore file names.
 
-    What git ignores is included: tests need built extensions and generated files.
+    What git ignores is included: tests need built extensions and generated files. ``skip``
+    is asked about each path, and may leave out more.
     """
-    ignored = _ignore_patterns(root)
+    ignored = ignore_patterns(root)
     folders = [""]
     while folders:
         folder = folders.pop()
@@ -42,6 +47,8 @@ def walk(root: Path, outputs: Collection[str] = ()) -> Iterator[tuple[str, os.Di
             path = folder + entry.name
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name in _NEVER or path in outputs or ignored(path + "/" * is_folder):
+                continue
+            if skip and skip(path, entry):
                 continue
             if is_folder:
                 if any(Path(entry, mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
@@ -61,7 +68,8 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
-def _ignore_patterns(root: Path) -> Callable[[str], bool]:
+def ignore_patterns(root: Path) -> Callable[[str], bool]:
+    """Whether the ignore file names a path. That of a folder ends in a slash."""
     if not (root / IGNORE_FILE).is_file():
         return lambda path: False
     import pathspec

@@ -10,7 +10,7 @@ import pytest
 from gpumatrix.model.messages import Planned
 from gpumatrix.node.worker.xdist_role import group_of
 from gpumatrix.plugin.marks import gpus_of
-from gpumatrix.plugin.params import fingerprint, params_of
+from gpumatrix.plugin.params import params_hash, params_of
 from gpumatrix.text import printable
 
 _BENCHMARKS = {"gpu_benchmark": "gpumatrix.plugin.main", "benchmark": "pytest_benchmark.plugin"}
@@ -20,7 +20,7 @@ class Collection:
     def __init__(self, items: Iterable[pytest.Item]) -> None:
         self._items: dict[str, pytest.Item] = {}
         self._cases: dict[str, list[str]] = defaultdict(list)
-        self._fingerprints: dict[str, dict[int, str]] = {}
+        self._by_hash: dict[str, dict[int, str]] = {}
         for item in items:
             test = name = printable(item.nodeid)
             repeat = 1
@@ -31,11 +31,11 @@ class Collection:
             self._cases[_function(test)].append(test)
 
     def describe(self, dist: str) -> list[Planned]:
-        prints = {test: mark for name in self._cases for mark, test in self._prints(name).items()}
+        hashes = {test: mark for name in self._cases for mark, test in self._hashes(name).items()}
         return [
             Planned(
                 test,
-                prints[test],
+                hashes[test],
                 params_of(item),
                 gpus_of(item),
                 _alone(item),
@@ -49,17 +49,17 @@ class Collection:
 
         Values that are random in each process have no such case, and go by their id.
         """
-        return self._items.get(self._prints(_function(test)).get(mark, test))
+        return self._items.get(self._hashes(_function(test)).get(mark, test))
 
-    def _prints(self, function: str) -> dict[int, str]:
-        if function not in self._fingerprints:
-            prints = self._fingerprints[function] = {}
+    def _hashes(self, function: str) -> dict[int, str]:
+        if function not in self._by_hash:
+            hashes = self._by_hash[function] = {}
             repeats: dict[int, int] = defaultdict(int)
             for test in self._cases.get(function, ()):
-                mark = fingerprint(self._items[test])
-                prints[mark + (repeats[mark] << 32)] = test
+                mark = params_hash(self._items[test])
+                hashes[mark + (repeats[mark] << 32)] = test
                 repeats[mark] += 1
-        return self._fingerprints[function]
+        return self._by_hash[function]
 
 
 def _function(test: str) -> str:

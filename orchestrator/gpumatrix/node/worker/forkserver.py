@@ -9,7 +9,7 @@ import sys
 
 from gpumatrix.node.process import process_guard, reaper
 from gpumatrix.node.process.wire import Channel, Preload, Spawn
-from gpumatrix.node.worker import bytecode, preload
+from gpumatrix.node.worker import bytecode, installation, preload
 
 #: The exit status of a server whose imports have made it unfit to fork.
 UNFIT = 75
@@ -21,6 +21,7 @@ def main() -> None:
     reaper.unblock_signals()
     reaper.adopt_orphans()
     gc.disable()
+    installation.fingerprint()
     bytecode.keep_in(sys.argv[2])
     from gpumatrix.node.worker import worker
 

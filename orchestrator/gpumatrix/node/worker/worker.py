@@ -29,7 +29,7 @@ from gpumatrix.node.process.wire import (
     Spawn,
     Started,
 )
-from gpumatrix.node.worker import device_state, preload, pytest_benchmark
+from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
 from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.xdist_role import XdistRole
@@ -176,7 +176,8 @@ class Worker:
         if gc.get_threshold()[0] == _GC_THRESHOLD_AT_START:  # or the project has set its own
             gc.set_threshold(self._gc_threshold)
         facts = with_versions(self._spawn.start.launch.facts)
-        self._send(Ready(self._id, facts, _CLOCKS[0]() - self._collection_began))
+        seconds = _CLOCKS[0]() - self._collection_began
+        self._send(Ready(self._id, facts, seconds, installation.fingerprint()))
         case = self._take() if self._await_batch() else None
         news: list[object] = []
         while case is not None:

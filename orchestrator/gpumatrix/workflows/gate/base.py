@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
 from functools import cached_property
 
 from gpumatrix import defaults
+from gpumatrix.analysis.compare import classify
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.sinks import Tests
 from gpumatrix.model import (
     BAD_OUTCOMES,
+    FindingKind,
     Incident,
     Outcome,
     Result,
@@ -23,8 +24,12 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
+from gpumatrix.model.fingerprint import disproof
+from gpumatrix.store.fingerprints import fingerprints_of
 from gpumatrix.store.gate_queries import results_for
 from gpumatrix.workflows.gate.tree import Tree
+
+_log = logging.getLogger(__name__)
 
 _RUNS_CONSULTED = 20
 _LEAST_PATIENCE = 30.0
@@ -43,6 +48,7 @@ class Base:
     def __init__(self, session: Session, tree: Tree, head: Run) -> None:
         self._session, self.tree, self._head = session, tree, head
         self._answers: dict[ResultKey, Result] = {}
+        self._proofs: dict[int, set[Target]] = {}
 
     @cached_property
     def collected(self) -> Tests:
@@ -119,6 +125,7 @@ class Base:
         return self._known(heads)
 
     def known_to_fail(self) -> set[ResultKey]:
+        """What has failed on this commit. That needs no proof: it only orders the work."""
         outcomes = [*BAD_OUTCOMES, Outcome.XFAILED]
         store = self._session.store
         return {
@@ -146,38 +153,45 @@ class Base:
         }
 
     def _recall(self, heads: Sequence[Result]) -> list[Result]:
-        """Take what the store knows, and return the tests that are left to run."""
+        """Take what the store proves, and return the tests that are left to run.
+
+        What would block the change is always run: the base may have broken since, by an outage.
+        """
         wanted: Mapping[ResultKey, Result] = {
             key: head
             for head in heads
             if (key := head.key) in self.gpus and key not in self._answers
         }
         for run in self._stored_runs:
-            found = results_for(self._session.store, run.id, wanted.keys() - self._answers.keys())
-            self._learn(each for each in found if self._still_holds(each, wanted[each.key]))
+            keys = [k for k in wanted if k not in self._answers and k.target in self._proven(run)]
+            found = results_for(self._session.store, run.id, keys)
+            self._learn(each for each in found if not _blocks(wanted[each.key], each))
         return [head for key, head in wanted.items() if key not in self._answers]
 
-    def _still_holds(self, stored: Result, head: Result) -> bool:
-        then, now = stored.deciding, head.deciding
-        expired = {rule.id for rule in self.tree.matrix.rules if rule.expired(date.today())}
-        return bool(then and now and then.facts == now.facts and stored.rule not in expired)
+    def _proven(self, run: Run) -> set[Target]:
+        """The targets for which a stored run's results are still true of the base."""
+        if run.id not in self._proofs:
+            proven = self._proofs[run.id] = set()
+            for target, stored in fingerprints_of(self._session.store, run.id).items():
+                if why := disproof(stored, self.collected.fingerprints.get(target, ())):
+                    _log.info("run %d does not stand for the base's %s: %s", run.id, target, why)
+                else:
+                    proven.add(target)
+        return self._proofs[run.id]
 
     @cached_property
     def _stored_runs(self) -> list[Run]:
-        """Runs of exactly the base's code, with its rules and with the gate's arguments."""
-        runs = self._session.store.runs(
+        """Runs that may have tested the base. A killed one may have missed an edit to its tree."""
+        return self._session.store.runs(
             kind=(RunKind.RUN, RunKind.PROBE),
             commit=self.tree.commit,
             dirty=False,
+            finished=True,
             simulated=self._head.simulated,
             limit=_RUNS_CONSULTED,
         )
-        rules = json.dumps([rule.as_json() for rule in self.tree.matrix.rules], sort_keys=True)
-        same = ("pytest_args", "matrix", "timeout")
-        return [
-            run
-            for run in runs
-            if not run.request.get("untracked_code")
-            and json.dumps(run.rules, sort_keys=True) == rules
-            and all(run.request.get(name) == self._head.request.get(name) for name in same)
-        ]
+
+
+def _blocks(head: Result, base: Result) -> bool:
+    found = classify(head, base)
+    return found is not None and found.kind is FindingKind.NEW_FAILURE

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 
 from gpumatrix import defaults
 from gpumatrix.analysis.compare import classify, finding
-from gpumatrix.analysis.verdict import decide
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.branches import current_branch
+from gpumatrix.engine.closing import verdict_of
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.model import (
     Finding,
@@ -203,16 +203,14 @@ class GateRun:
         self._store.add_incidents(self._run.id, incidents)
 
     def _close(self, *, interrupted: bool) -> Run:
-        store, run = self._store, self._run
+        store, run = self._store, self._session.note_edits(self._run)
         flaky = store.results(run.id, outcomes=[Outcome.FLAKY])
         self._judged |= {result.key: classify(result, None) for result in flaky}
         store.add_findings(run.id, filter(None, self._judged.values()))
         blocking = sum(found.kind in _BLOCKING for found in store.findings(run.id))
-        verdict = decide(store.counts_by_target(run.id), blocking, store.incidents(run.id))
         failing = store.results(run.id, fails_run=True, with_attempts=False)
         unjudged = [result for result in failing if result.key not in self._judged]
-        if verdict is Verdict.PASS and (interrupted or unjudged):
-            verdict = Verdict.INCOMPLETE
+        verdict = verdict_of(store, run.id, blocking, stopped=interrupted or bool(unjudged))
         now = time.time()
         run = dataclasses.replace(
             run, verdict=verdict, interrupted=interrupted, finished=now, heartbeat=now

@@ -29,6 +29,7 @@ def upgrade() -> None:
     op.add_column("devices", sa.Column("arch", sa.Text))
     _add("devices", "one_process", sa.false(), sa.Boolean())
     _add("devices", "workers", "1", sa.Integer())
+    _add_fingerprints()
 
 
 def _add(
@@ -152,3 +153,16 @@ def _add_confirmed() -> None:
         c.message.like(_NOT_RETRIED),
     )
     op.execute(results.update().where(*stopped).values(confirmed=False))
+
+
+def _add_fingerprints() -> None:
+    """Older runs get none, and so prove nothing."""
+    _add("runs", "takeovers", "0", sa.Integer())
+    _add("planned", "collected", sa.true(), sa.Boolean())
+    op.create_table(
+        "fingerprints",
+        sa.Column("run_id", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("suite", "variant", "hardware")),
+        sa.Column("digest", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("parts", sa.Text, nullable=False),
+    )
