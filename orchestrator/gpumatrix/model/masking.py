@@ -32,7 +32,7 @@ _VALUES = (
     r"(?:(?<=array\()|(?<=tensor\()|(?=\[+\s*-?\d+\.))\[+"
     r"(?:[-+\d\s.,\[\]ej]|\\n|nan|inf|True|False|(?<=\.\.\.)[a-z]+|[A-Za-z\\]{1,4}(?=\.\.\.))*"
 )
-_MISMATCHED = r"Mismatched elements: (\d+) / (\d+)(?: \(.*%\))?"
+_MISMATCHED = r"Mismatched elements: (\d{1,30}) / (\d{1,30})(?: \(.*%\))?"
 _DIFFERENCE = (
     r"(?:(?:Max|Greatest) )?(?i:(absolute|relative)) difference(?: among violations)?: "
     rf"({_DECIMAL}|nan|-?inf)(?: at index (?:\(.*?\)|\d+))?"
@@ -71,6 +71,7 @@ def mask(message: str, folders: Iterable[str] = ()) -> Masked:
         for spelling in (folder, repr(folder)[1:-1], quote(folder, errors="surrogateescape")):
             message = message.replace(spelling, "/project")
     message = re.sub(_INCIDENTAL, "_", re.sub(_FOLDER, "", message), flags=re.MULTILINE)
+    message = message.replace('"', "'")  # repr chooses its quotes by what a folder's name holds
     if size := _size(message):
         message = re.sub(f"{_MISMATCHED}|{_DIFFERENCE}", "", re.sub(_EXAMPLES, "", message))
     numbers: list[str] = []
