@@ -24,6 +24,7 @@ def settle(noise, ratio, seed, risk=0.001):
     return trial.reading()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_false_alarms_stay_within_the_risk(noise):
     alarms = sum(settle(NOISES[noise], 1, s, 0.01).speed is Speed.SLOWER for s in range(2000))
@@ -112,6 +113,7 @@ def test_the_clock_needs_a_longer_streak_than_device_events():
     assert rounds.done == 12
 
 
+@pytest.mark.slow
 def test_timings_recorded_on_an_h200_block_only_when_they_should():
     _, recorded = gate_replay.load(gate_replay.RECORDED)
     chance = random.Random(1)

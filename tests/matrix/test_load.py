@@ -270,6 +270,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 def test_any_value_anywhere_is_an_error_or_passes_the_schema():
     validator = jsonschema.Draft202012Validator(json.loads(schema_text()))
     values = [

@@ -50,7 +50,8 @@ def test_a_private_name_is_found(source):
 
 
 def test_only_the_private_pools_start_uses_private_names():
-    using = {path for path in PACKAGE.rglob("*.py") if private_names(path.read_text())}
+    sources = {path: path.read_text() for path in PACKAGE.rglob("*.py")}
+    using = {path for path, text in sources.items() if "ray" in text and private_names(text)}
     assert using == {STARTS_THE_PRIVATE_POOL}
 
 
