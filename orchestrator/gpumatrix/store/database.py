@@ -1,41 +1,32 @@
-"""Connections and transactions, and what a database's errors mean to the user."""
+"""Connections and transactions."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
-from sqlalchemy import Connection, Engine, NullPool, QueuePool, Table, create_engine, event
+from sqlalchemy import Connection, Engine, NullPool, QueuePool, Table, create_engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from gpumatrix.errors import StoreError, UsageError
+from gpumatrix.errors import UsageError
+from gpumatrix.store.failures import ReadOnlyError, error_code, explain
 from gpumatrix.store.location import Location
 
 OnConflict = Literal["fail", "keep", "replace"]
 
-_DAMAGED = "restore it from a backup, or move it away to start a new history"
-_LOCKED = "another process holds it for writing; many machines need a PostgreSQL store"
-_FULL = "free some space, or run `gpumatrix prune`; what was stored before is intact"
-_HINTS = {
-    "is locked": _LOCKED,
-    "lock timeout": "another session holds a lock; see pg_stat_activity",
-    "disk is full": _FULL,
-    "no space left": _FULL,
-    "disk i/o error": "is the disk full, or a network file system? What was stored is intact",
-    "not a database": _DAMAGED,
-    "malformed": _DAMAGED,
-    "no such table": _DAMAGED,
-    "already exists": "this database holds something else; give gpumatrix one of its own",
-    "readonly": "check the permissions, or choose another place with --store",
-    "unable to open": "check the permissions, or choose another place with --store",
-    "connection": "check that the server is up, and the URL's host, user, password and database",
-}
+
+class Readable(Protocol):
+    """What can be read in a store's place."""
+
+    def reading(self) -> AbstractContextManager[Connection]: ...
+
+    def close(self) -> None: ...
 
 
 class Database:
@@ -43,12 +34,18 @@ class Database:
 
     def __init__(self, location: Location, lock_timeout: float) -> None:
         self.location = location
+        #: Set for an older store that this user may not migrate. It cannot be written then.
+        self.copy: Readable | None = None
+        #: Once this is set, a silent server is given only a few seconds.
+        self.hurried = False
         if location.file:
             self._engine = _sqlite_engine(location.file, lock_timeout)
         else:
-            self._engine = _postgres_engine(location, lock_timeout)
+            self._engine = _postgres_engine(location, lock_timeout, lambda: self.hurried)
 
     def close(self) -> None:
+        if self.copy:
+            self.copy.close()
         self._engine.dispose()
 
     @contextmanager
@@ -56,16 +53,14 @@ class Database:
         try:
             yield
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
-            raise self.error(getattr(error, "orig", None) or error) from None
+            raise explain(self.location.shown, getattr(error, "orig", None) or error) from None
 
-    def error(self, cause: BaseException) -> StoreError:
-        text = str(cause).strip().partition("\n")[0]
-        hint = next((hint for sign, hint in _HINTS.items() if sign in text.lower()), None)
-        return StoreError(f"store {self.location.shown}: {text}", hint)
+    def reading(self) -> AbstractContextManager[Connection]:
+        """A connection that sees one state of the store, and holds up no writer."""
+        return self.copy.reading() if self.copy else self.reading_itself()
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        """A connection that sees one state of the store, and holds up no writer."""
+    def reading_itself(self) -> Iterator[Connection]:
         with self.explained(), self._engine.connect() as connection:
             if self.location.file:
                 connection.exec_driver_sql("BEGIN")
@@ -76,6 +71,12 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction: all of it is stored, or none."""
+        if self.copy:
+            raise ReadOnlyError(
+                f"store {self.location.shown}: an older gpumatrix wrote it, "
+                "and this user may not migrate it",
+                "open it once as its owner, or choose another place with --store",
+            )
         with self.explained(), self._engine.begin() as connection:
             if self.location.file:
                 # SQLite waits for the write lock only if it is asked for before any read.
@@ -169,26 +170,19 @@ def _use_wal(connection: sqlite3.Connection, lock_timeout: float) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() > deadline:
+            if error_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
 
 
-def _postgres_engine(location: Location, lock_timeout: float) -> Engine:
-    patience = {} if "connect_timeout" in location.url.query else {"connect_timeout": 10}
+def _postgres_engine(
+    location: Location, lock_timeout: float, hurried: Callable[[], bool]
+) -> Engine:
     try:
-        engine = create_engine(
-            location.url, pool_pre_ping=True, max_overflow=20, connect_args=patience
-        )
+        from gpumatrix.store.postgres import postgres_engine
     except ImportError:
         raise UsageError(
             f"store {location.shown}: the PostgreSQL driver is not installed",
             "pip install 'psycopg[binary]'",
         ) from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        connection.execute(f"SET lock_timeout = {max(1, round(lock_timeout * 1000))}")
-        connection.commit()
-
-    return engine
+    return postgres_engine(location, lock_timeout, hurried)
