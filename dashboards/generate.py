@@ -14,7 +14,9 @@ PROFILE = 'profile="$profile"'
 HARDWARE = f'{PROFILE}, hardware=~"$hardware"'
 # A pattern, and not a list of ids: test ids are full of brackets.
 BENCHMARK = f'{HARDWARE}, benchmark=~".*(${{benchmark:raw}}).*"'
-BENCHMARK_LABELS = "suite, hardware, benchmark, measurement"
+TARGET = "suite, variant, hardware"
+BENCHMARK_LABELS = f"{TARGET}, benchmark, measurement"
+PLACE = "{{hardware}} {{variant}}"
 
 
 def latest(metric, by="", selector=PROFILE):
@@ -29,6 +31,11 @@ def past(metric, by="", selector=PROFILE):
 
 def total(metric, by, selector=HARDWARE):
     return f"sum({latest(metric, by, selector)})"
+
+
+def with_variant(expr):
+    """Names the default variant, whose label is empty, for a table's column and its link."""
+    return f'label_replace({expr}, "variant", "default", "variant", "")'
 
 
 def link(page, title="Open in gpumatrix", **query):
@@ -87,8 +94,8 @@ def rows(title, expr, to, value, unit="none", red_from=None, span=12):
 
 
 def grid():
-    """Suites by hardware, as on the matrix page."""
-    expr = latest("failing_tests", "suite, hardware", HARDWARE)
+    """Suites by hardware, summed over variants."""
+    expr = f"sum by (suite, hardware) ({latest('failing_tests', TARGET, HARDWARE)})"
     query = prometheus.Dataquery().expr(expr).instant().format(PromQueryFormat.TABLE)
     suite = "${__data.fields[0]:percentencode}"
     to = link("", "Show the tests", suite=suite, hardware="${__field.name:percentencode}")
@@ -139,11 +146,10 @@ def board(uid, title, panels, *variables):
 
 def matrix():
     run, by_hardware = link(""), link("", hardware=label("hardware"))
-    cell = "suite, hardware"
-    ratio = f"max by (hardware) (profile_hardware:gpumatrix_%s:ratio{{{HARDWARE}}})"
+    ratio = f"max by (variant, hardware) (profile_hardware:gpumatrix_%s:ratio{{{HARDWARE}}})"
     panels = [
-        number("Failing", total("failing_tests", cell), link("", outcome="failing"), red_from=1),
-        number("Newly failing", total("new_failures", cell), run, red_from=1),
+        number("Failing", total("failing_tests", TARGET), link("", outcome="failing"), red_from=1),
+        number("Newly failing", total("new_failures", TARGET), run, red_from=1),
         number("Stale rules", latest("stale_rules"), link("rules"), red_from=1),
         number("Skipped everywhere", total("tests_skipped_everywhere", "suite", PROFILE), run),
         number(
@@ -163,27 +169,29 @@ def matrix():
         grid(),
         graph(
             "Failing tests over time",
-            f"sum by (hardware) ({past('failing_tests', cell, HARDWARE)})",
-            "{{hardware}}",
+            f"sum by (variant, hardware) ({past('failing_tests', TARGET, HARDWARE)})",
+            PLACE,
             by_hardware,
         ),
         graph(
             "Share that went as expected",
             ratio % "pass",
-            "{{hardware}}",
+            PLACE,
             by_hardware,
             "percentunit",
         ),
         rows(
             "Outcomes",
-            latest("tests", f"{cell}, outcome", HARDWARE) + " > 0",
-            link("", **{name: column(name) for name in ("suite", "hardware", "outcome")}),
+            with_variant(latest("tests", f"{TARGET}, outcome", HARDWARE) + " > 0"),
+            link(
+                "", **{name: column(name) for name in ("suite", "variant", "hardware", "outcome")}
+            ),
             "tests",
         ),
         graph(
             "Flake rate",
             ratio % "flaky",
-            "{{hardware}}",
+            PLACE,
             link("", hardware=label("hardware"), outcome="flaky"),
             "percentunit",
         ),
@@ -199,24 +207,24 @@ def speed():
 
     def trend(title, metric, unit):
         expr = past(f"benchmark_{metric}", BENCHMARK_LABELS, BENCHMARK)
-        return graph(title, expr, "{{hardware}} {{benchmark}} {{measurement}}", to(label), unit)
+        return graph(title, expr, PLACE + " {{benchmark}} {{measurement}}", to(label), unit)
 
     def ranking(title, metric, value, unit, red_from=None):
         expr = latest(f"benchmark_{metric}", BENCHMARK_LABELS, BENCHMARK)
         return rows(title, expr, to(column), value, unit, red_from)
 
     listing = link("benchmarks", hardware=label("hardware"))
-    best = latest("benchmark_tflops", "hardware", BENCHMARK)
+    best = latest("benchmark_tflops", "variant, hardware", BENCHMARK)
     panels = [
         number(
             "Open regressions",
-            latest("open_regressions", "hardware", HARDWARE),
+            latest("open_regressions", "variant, hardware", HARDWARE),
             listing,
             red_from=1,
-            legend="{{hardware}}",
+            legend=PLACE,
             span=12,
         ),
-        number("Highest TFLOP/s", best, listing, legend="{{hardware}}", span=12),
+        number("Highest TFLOP/s", best, listing, legend=PLACE, span=12),
         ranking("Time against the baseline", "baseline_ratio", "ratio", "percentunit", 1.03),
         ranking("TFLOP/s", "tflops", "TFLOP/s", "none"),
         trend("TFLOP/s over time", "tflops", "none"),

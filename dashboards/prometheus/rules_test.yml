@@ -88,6 +88,38 @@ tests:
       - {expr: ALERTS, eval_time: 15m, exp_samples: [
           {labels: 'ALERTS{alertname="GpumatrixNightlyUnknown", alertstate="pending", severity="warning"}', value: 1}]}
 
+  - name: each variant counts and alerts by itself
+    interval: 5m
+    input_series:
+      - {series: 'gpumatrix_tests{profile="p", suite="a", hardware="L4", outcome="passed"}', values: "4"}
+      - {series: 'gpumatrix_tests{profile="p", suite="a", variant="next", hardware="L4", outcome="passed"}', values: "1"}
+      - {series: 'gpumatrix_tests{profile="p", suite="a", variant="next", hardware="L4", outcome="failed"}', values: "3"}
+      - {series: 'gpumatrix_new_failures{profile="p", suite="a", hardware="L4"}', values: "1"}
+      - {series: 'gpumatrix_new_failures{profile="p", suite="a", variant="next", hardware="L4"}', values: "3"}
+      - {series: 'gpumatrix_open_regressions{profile="p", hardware="L4"}', values: "0"}
+      - {series: 'gpumatrix_open_regressions{profile="p", variant="next", hardware="L4"}', values: "2"}
+      - {series: 'gpumatrix_stale_rule_tests{profile="p", rule="old", variant="next", hardware="L4"}', values: "4"}
+    promql_expr_test:
+      - expr: profile_hardware:gpumatrix_pass:ratio
+        exp_samples:
+          - {labels: 'profile_hardware:gpumatrix_pass:ratio{profile="p", hardware="L4"}', value: 1}
+          - {labels: 'profile_hardware:gpumatrix_pass:ratio{profile="p", variant="next", hardware="L4"}', value: 0.25}
+    alert_rule_test:
+      - alertname: GpumatrixNewFailures
+        exp_alerts:
+          - exp_labels: {profile: p, suite: a, hardware: L4, severity: critical}
+            exp_annotations: {summary: "p: 1 newly failing in a on L4."}
+          - exp_labels: {profile: p, suite: a, variant: next, hardware: L4, severity: critical}
+            exp_annotations: {summary: "p: 3 newly failing in a on L4 (next)."}
+      - alertname: GpumatrixSpeedRegression
+        exp_alerts:
+          - exp_labels: {profile: p, variant: next, hardware: L4, severity: warning}
+            exp_annotations: {summary: "p: 2 slower than their baseline on L4 (next)."}
+      - alertname: GpumatrixStaleRules
+        exp_alerts:
+          - exp_labels: {profile: p, rule: old, variant: next, hardware: L4, severity: info}
+            exp_annotations: {summary: "Rule old: 4 now passing on L4 (next)."}
+
   - name: ratios leave out what did not run
     interval: 5m
     input_series:

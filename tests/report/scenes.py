@@ -14,6 +14,7 @@ from gpumatrix.model import (
     IncidentKind,
     Measurement,
     RunKind,
+    Target,
     Verdict,
 )
 from gpumatrix.text import printable
@@ -136,3 +137,28 @@ def gate(store):
         ],
     )
     return run
+
+
+def two_variants(store, **more):
+    """Seven tests fail everywhere. The rest goes wrong, and is slower, in the variant "next"."""
+    port, results = "t/test_mm.py::test_port", []
+    for variant, slowness in (("default", 1), ("next", 2)):
+        for hardware, seconds in (("H100", 1e-4), ("B200", 5e-5)):
+            where = {"hardware": hardware, "variant": variant}
+            results += [result(f"t/test_io.py::test_io[{i}]", "failed", **where) for i in range(7)]
+            timed = [Measurement(seconds * slowness, "ours", (), 1.3e11, 5e7, "fp8")]
+            label = {"label": "warm"}
+            results.append(
+                result(SPEED, suite="speed", measurements=timed, properties=label, **where)
+            )
+    stale = {"rule": "old-bug", "fails_run": True}
+    results += [
+        *(result(port, hardware=hardware) for hardware in ("H100", "B200")),
+        result(port, "failed", variant="next", message="not ported"),
+        result(port, "flaky", "B200", variant="next"),
+        result("t/test_mm.py::test_old", "xpassed", "B200", variant="next", **stale),
+    ]
+    target = Target("unit", "next", "H100")
+    incident = Incident.on(target, IncidentKind.SETUP_FAILED, "make: 2", Verdict.INCOMPLETE)
+    defaults = {"profile": "nightly", "variants": ("default", "next"), "rules": RULES}
+    return add_run(store, results, [incident], **defaults | more)

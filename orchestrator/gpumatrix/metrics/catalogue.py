@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
+from gpumatrix.model import DEFAULT_VARIANT, Target
 from gpumatrix.store.rows import digest, safe
 
 MOST_PROFILES = 20
-MOST_BENCHMARKS = 2_000  # for each profile, counting each hardware and measurement
+MOST_BENCHMARKS = 2_000  # for each profile, counting each target and measurement
 MOST_SERIES = 30_000
 LONGEST_LABEL = 250
 
-_CELL = "profile suite hardware"
-_BENCHMARK = "profile suite hardware benchmark measurement"
+_CELL = "profile suite variant hardware"
+_BENCHMARK = f"{_CELL} benchmark measurement"
 
 #: Each metric's labels and help.
 METRICS = {
@@ -26,7 +27,7 @@ METRICS = {
     "test_time_seconds": (_CELL, "Sum of the tests' durations."),
     "tests_skipped_everywhere": ("profile suite", "Tests that were skipped on every hardware."),
     "stale_rules": ("profile", "Rules under which a test passed that should not."),
-    "stale_rule_tests": ("profile rule hardware", "Tests that passed against a rule."),
+    "stale_rule_tests": ("profile rule variant hardware", "Tests that passed against a rule."),
     "run_verdict": ("profile verdict", "1 for the last run's verdict, 0 for the others."),
     "run_duration_seconds": ("profile", "Wall time of the last run."),
     "last_run_timestamp_seconds": ("profile", "When the last run ended."),
@@ -36,7 +37,10 @@ METRICS = {
     "devices": ("profile hardware", "Devices of the last run."),
     "hardware_missing": ("profile hardware", "1 if planned hardware was absent or ran nothing."),
     "device_quarantined": ("profile hardware device", "1 for each bad card of the last run."),
-    "open_regressions": ("profile hardware", "Benchmarks that are slower than their baseline."),
+    "open_regressions": (
+        "profile variant hardware",
+        "Benchmarks that are slower than their baseline.",
+    ),
     "benchmark_time_seconds": (_BENCHMARK, "Median time of one call."),
     "benchmark_tflops": (_BENCHMARK, "TFLOP/s."),
     "benchmark_bytes_per_second": (_BENCHMARK, "Memory traffic."),
@@ -53,6 +57,8 @@ METRICS = {
 
 
 class Sample(NamedTuple):
+    """One series' value. ``labels`` are in the order that ``METRICS`` gives for ``name``."""
+
     name: str
     labels: tuple[str, ...]
     value: float
@@ -60,6 +66,15 @@ class Sample(NamedTuple):
 
 def sample(name: str, value: float, *labels: str) -> Sample:
     return Sample(name, tuple(map(label_value, labels)), value)
+
+
+def variant_label(variant: str) -> str:
+    """Empty for the default variant. To Prometheus that is no label, so its series go on."""
+    return "" if variant == DEFAULT_VARIANT else variant
+
+
+def target_labels(target: Target) -> tuple[str, ...]:
+    return target._replace(variant=variant_label(target.variant))
 
 
 def label_value(text: str) -> str:

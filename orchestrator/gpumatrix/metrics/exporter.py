@@ -70,7 +70,8 @@ class Exporter:
         tests: Counter[tuple[str, str, str]] = Counter()
         for run in running:
             profile = str(tracks.label(run))
-            for (_, hardware), cell in Grid.load(store, run).cells.items():
+            for target, cell in Grid.load(store, run).cells.items():
+                hardware = target.hardware
                 tests[profile, hardware, "planned"] += cell.counts.total() + cell.unfinished
                 tests[profile, hardware, "done"] += cell.counts.total()
                 tests[profile, hardware, "failing"] += cell.failing.total()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpumatrix.metrics import catalogue
-from gpumatrix.metrics.catalogue import Sample, sample
+from gpumatrix.metrics.catalogue import Sample, sample, target_labels, variant_label
 from gpumatrix.model import BenchmarkKey, IncidentKind, Outcome, Run, Verdict
 from gpumatrix.store import Store, overview_queries, run_queries, track_queries
 from gpumatrix.store.run_queries import Measured
@@ -34,12 +34,12 @@ def against_earlier(store: Store, run: Run, profile: str) -> Iterator[Sample]:
     summary = history.summarize(store, run.id, most_suggestions=0)
     if summary is None or not summary.runs:
         return
-    cells = store.counts(run.id)
-    new = Counter((turn.suite, turn.hardware) for turn in summary.newly_failing)
+    cells = store.counts_by_target(run.id)
+    new = Counter(turn.target for turn in summary.newly_failing)
     unrun = Counter(one.suite for one in summary.skipped_everywhere)
-    for cell in cells:
-        yield sample("new_failures", new[cell], profile, *cell)
-    for suite in dict.fromkeys(suite for suite, _ in cells):
+    for target in cells:
+        yield sample("new_failures", new[target], profile, *target_labels(target))
+    for suite in dict.fromkeys(target.suite for target in cells):
         yield sample("tests_skipped_everywhere", unrun[suite], profile, suite)
 
 
@@ -61,13 +61,21 @@ def benchmarks(store: Store, run: Run, profile: str, states: States) -> Iterator
             yield sample("dropped_series", len(speeds))
             continue
         target, test = key.result
-        labels = sample("", 0, profile, target.suite, target.hardware, test, key.name).labels
+        labels = sample("", 0, profile, *target_labels(target), test, key.name).labels
         yield from (Sample(f"benchmark_{name}", labels, value) for name, value in speeds.items())
     if run.counts_as_history:
-        opened = Counter(key.result.target.hardware for key in regressed)
-        heard = sorted(key.result.target.hardware for key in values)
-        for hardware in dict.fromkeys([*run.hardware, *heard]):
-            yield sample("open_regressions", opened[hardware], profile, hardware)
+        yield from _open_regressions(profile, run, regressed, values)
+
+
+def _open_regressions(
+    profile: str, run: Run, regressed: Iterable[BenchmarkKey], known: Iterable[BenchmarkKey]
+) -> Iterator[Sample]:
+    opened = Counter((key.result.target.variant, key.result.target.hardware) for key in regressed)
+    heard = sorted({key.result.target for key in known})
+    for variant in dict.fromkeys([*run.variants, *(target.variant for target in heard)]):
+        for hardware in dict.fromkeys([*run.hardware, *(target.hardware for target in heard)]):
+            number = opened[variant, hardware]
+            yield sample("open_regressions", number, profile, variant_label(variant), hardware)
 
 
 def _speeds(measured: Measured, state: history.Series | None) -> dict[str, float]:
@@ -85,16 +93,17 @@ def _speeds(measured: Measured, state: history.Series | None) -> dict[str, float
 
 def _outcomes(profile: str, grid: Grid) -> Iterator[Sample]:
     seconds = dict.fromkeys(grid.cells, 0.0)
-    stale: Counter[tuple[str, str]] = Counter()
+    stale: Counter[tuple[str, str, str]] = Counter()
     for tally in grid.tallies:
-        seconds[tally.suite, tally.hardware] += tally.seconds
+        seconds[tally.target] += tally.seconds
         if tally.rule and tally.outcome is Outcome.XPASSED:
-            stale[tally.rule, tally.hardware] += tally.results
-    for key, cell in grid.cells.items():
+            stale[tally.rule, variant_label(tally.variant), tally.hardware] += tally.results
+    for target, cell in grid.cells.items():
+        key = target_labels(target)
         yield from (sample("tests", cell.counts[o], profile, *key, o) for o in Outcome)
         yield sample("failing_tests", cell.failing.total(), profile, *key)
-        yield sample("test_time_seconds", seconds[key], profile, *key)
-    yield sample("stale_rules", len({rule for rule, _ in stale}), profile)
+        yield sample("test_time_seconds", seconds[target], profile, *key)
+    yield sample("stale_rules", len({rule for rule, *_ in stale}), profile)
     yield from (sample("stale_rule_tests", n, profile, *key) for key, n in stale.items())
 
 

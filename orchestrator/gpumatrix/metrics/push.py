@@ -25,6 +25,8 @@ _TIMEOUT_SECONDS = 10
 
 @dataclass(frozen=True)
 class Pushgateway:
+    """Where to push. ``parse`` raises ``UsageError``, and ``push`` raises ``GpumatrixError``."""
+
     url: str
     user: str | None = None
     password: str | None = field(default=None, repr=False)

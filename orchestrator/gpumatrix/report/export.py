@@ -19,12 +19,15 @@ _RUN = "run started profile simulated commit branch"
 
 def _results(store: Store, run: Run) -> Iterator[Row]:
     for r in store.results(run.id, with_attempts=False):
-        yield r.suite, r.test, r.hardware, r.outcome, r.fails_run, r.rule, r.duration, r.message
+        what = r.outcome, r.fails_run, r.rule, r.duration, r.message
+        yield r.suite, r.test, r.hardware, *what, r.variant
 
 
 def _benchmarks(store: Store, run: Run) -> Iterator[Row]:
-    for *where, m, _ in run_queries.measured(store, run.id):
-        yield *where, m.name, m.seconds, m.tflops, m.gbps, m.roofline, m.dtype, " ".join(m.flags)
+    for one in run_queries.measured(store, run.id):
+        m = one.measurement
+        what = m.name, m.seconds, m.tflops, m.gbps, m.roofline, m.dtype, " ".join(m.flags)
+        yield one.suite, one.test, one.hardware, *what, one.variant
 
 
 def _runs(store: Store, run: Run) -> Iterator[Row]:
@@ -32,11 +35,11 @@ def _runs(store: Store, run: Run) -> Iterator[Row]:
     yield run.verdict, run.ended - run.started, *(counts[outcome] for outcome in Outcome)
 
 
-#: Each table's columns after those of the run, and its rows.
+#: Each table's columns after those of the run, and its rows. A new column goes last.
 TABLES: dict[str, tuple[str, Callable[[Store, Run], Iterator[Row]]]] = {
-    "results": ("suite test hardware outcome fails_run rule duration message", _results),
+    "results": ("suite test hardware outcome fails_run rule duration message variant", _results),
     "benchmarks": (
-        "suite test hardware measurement seconds tflops gbps roofline dtype flags",
+        "suite test hardware measurement seconds tflops gbps roofline dtype flags variant",
         _benchmarks,
     ),
     "runs": (f"verdict duration {' '.join(Outcome)}", _runs),
@@ -44,6 +47,7 @@ TABLES: dict[str, tuple[str, Callable[[Store, Run], Iterator[Row]]]] = {
 
 
 def table(store: Store, runs: Iterable[Run], name: str) -> Iterator[str]:
+    """The lines of one of ``TABLES``, header first. No cell starts a spreadsheet's formula."""
     columns, rows = TABLES[name]
     buffer = io.StringIO()
     writer = csv.writer(buffer)

@@ -13,6 +13,7 @@ from gpumatrix.report import markdown
 from gpumatrix.store import Store
 from gpumatrix.summary.compose import summary_of
 from gpumatrix.summary.gate import grouped
+from gpumatrix.summary.wording import places
 from gpumatrix.text import clean
 
 _MOST_OF_A_LEVEL = 10  # GitHub shows no more for one step
@@ -43,9 +44,9 @@ def _annotations(store: Store, run_id: int, root: Path, top: Path) -> Iterator[s
         groups = [g for kind in kinds for g in grouped(f for f in findings if f.kind is kind)]
         for group in groups[:_MOST_OF_A_LEVEL]:
             first = group[0]
-            hardware = ", ".join(sorted({finding.hardware for finding in group}))
+            where = ", ".join(places(finding.key.target for finding in group))
             others = len({finding.test for finding in group}) - 1
-            title = f"{first.kind.replace('_', ' ').capitalize()} on {hardware}{simulated}"
+            title = f"{first.kind.replace('_', ' ').capitalize()} on {where}{simulated}"
             text = first.test + (f" and {others:,} more" if others else "") + f"\n{first.message}"
             rootdir = root / run.request.get("rootdirs", {}).get(first.suite, ".")
             yield _command(level, text, **_place(first, rootdir, top), title=title)

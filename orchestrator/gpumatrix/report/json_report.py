@@ -18,6 +18,7 @@ _encode = json.JSONEncoder(allow_nan=False).encode
 
 
 def render(store: Store, run_id: int, history: Mapping[str, Any] | None = None) -> Iterator[str]:
+    """The pieces of one JSON object. Within a ``FORMAT``, keys are only ever added."""
     run = store.run(run_id)
     grid = Grid.load(store, run)
     about = _plain(run)
@@ -29,8 +30,8 @@ def render(store: Store, run_id: int, history: Mapping[str, Any] | None = None) 
         "simulated": run.simulated,
         "run": about | {"pruned": store.is_pruned(run_id)},
         "counts": [
-            {"suite": s, "hardware": h, "outcomes": cell.counts, "unfinished": cell.unfinished}
-            for (s, h), cell in grid.cells.items()
+            {**target._asdict(), "outcomes": cell.counts, "unfinished": cell.unfinished}
+            for target, cell in grid.cells.items()
         ],
         "devices": store.devices(run_id),
         "incidents": store.incidents(run_id),
@@ -63,6 +64,7 @@ def _result(result: Result) -> dict[str, Any]:
     return {
         "test": safe(result.test),
         "suite": result.suite,
+        "variant": result.variant,
         "hardware": result.hardware,
         "outcome": result.outcome,
         "rule": result.rule,

@@ -1,4 +1,4 @@
-"""A run as JUnit XML, written one result at a time: a test suite for each suite and hardware.
+"""A run as JUnit XML, written one result at a time: a test suite for each target.
 
 CI systems read green from the absence of failures, so whatever else keeps a run from passing
 appears as a test case of the suite "gpumatrix".
@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from gpumatrix.model import BAD_OUTCOMES, FindingKind, Outcome, Result, Run, Verdict
+from gpumatrix.model import BAD_OUTCOMES, FindingKind, Outcome, Result, Run, Target, Verdict
 from gpumatrix.store import Store
 from gpumatrix.summary import wording
 from gpumatrix.summary.status import Grid, verdict_of
@@ -30,12 +30,13 @@ class _Problem(NamedTuple):
 
 
 def render(store: Store, run_id: int) -> Iterator[str]:
+    """The pieces of one XML document."""
     run = store.run(run_id)
-    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    seconds: dict[tuple[str, str], float] = defaultdict(float)
+    counts: dict[Target, Counter[str]] = defaultdict(Counter)
+    seconds: dict[Target, float] = defaultdict(float)
     for t in [] if store.is_pruned(run_id) else Grid.load(store, run).tallies:
-        counts[t.suite, t.hardware][_element(t.outcome, t.fails_run)] += t.results
-        seconds[t.suite, t.hardware] += t.seconds
+        counts[t.target][_element(t.outcome, t.fails_run)] += t.results
+        seconds[t.target] += t.seconds
     problems = _problems(store, run, shown=sum(counts.values(), Counter()))
     own = Counter(problem.element for problem in problems)
     mark = " (SIMULATED)" if run.simulated else ""
@@ -44,8 +45,9 @@ def render(store: Store, run_id: int) -> Iterator[str]:
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
     yield _open("testsuites", name=f"gpumatrix{mark}", **total, time=f"{sum(seconds.values()):.3f}")
     results = store.results(run_id, by_hardware=True)
-    for key, cases in groupby(results, lambda result: (result.suite, result.hardware)):
-        yield _open_suite(f"{key[0]} on {key[1]}{mark}", run, counts[key], seconds[key])
+    for target, cases in groupby(results, lambda result: result.target):
+        title = f"{target.suite} on {target.place}{mark}"
+        yield _open_suite(title, run, counts[target], seconds[target])
         yield from (_case(run, result) for result in cases)
         yield "\n</testsuite>"
     if problems:
@@ -67,12 +69,12 @@ def _element(outcome: Outcome, fails_run: bool) -> str:
 
 def _problems(store: Store, run: Run, shown: Counter[str]) -> list[_Problem]:
     problems = [
-        _Problem("error", f"{i.kind} {i.device or i.hardware or ''}".strip(), i.message, i.log)
+        _Problem("error", f"{i.kind} {wording.incident_place(i)}".strip(), i.message, i.log)
         for i in store.incidents(run.id)
         if i.effect is not Verdict.PASS
     ]
     problems += [
-        _Problem("failure", f"slower: {f.test} on {f.hardware}", f.message)
+        _Problem("failure", f"slower: {f.test} on {f.key.target.place}", f.message)
         for f in store.findings(run.id)
         if f.kind is FindingKind.SLOWER
     ]
@@ -99,12 +101,12 @@ def _open_suite(name: str, run: Run, counts: Counter[str], seconds: float) -> st
 
 
 def _case(run: Run, result: Result) -> str:
-    # As pytest names them, with the hardware in front: CI systems merge cases of equal name.
+    # As pytest names them, with the place in front: CI systems merge cases of equal name.
     path, bracket, parameters = result.test.partition("[")
     file, *scopes = path.split("::")
     name = (scopes.pop() if scopes else file) + bracket + parameters
-    hardware = f"simulated-{result.hardware}" if run.simulated else result.hardware
-    classname = ".".join([hardware, file.removesuffix(".py").replace("/", "."), *scopes])
+    place = f"simulated-{result.target.place}" if run.simulated else result.target.place
+    classname = ".".join([place, file.removesuffix(".py").replace("/", "."), *scopes])
     parts = [_open("testcase", classname=classname, name=name, time=f"{result.duration:.3f}")]
     attempt = result.deciding
     properties = {"rule": result.rule, "polluter": result.polluter}

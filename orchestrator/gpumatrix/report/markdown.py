@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpumatrix.model import Target
 from gpumatrix.summary.run import SIMULATED, Entry, Summary
 from gpumatrix.summary.status import Grid, describe
 from gpumatrix.summary.wording import excerpt, one_line
@@ -15,6 +16,7 @@ _CUT = "*The rest is left out for length; the JSON report has all.*"
 
 
 def render(summary: Summary, history: str = "") -> str:
+    """At most ``MOST_BYTES``. ``history`` is Markdown that is already escaped."""
     return bounded(_blocks(summary, history))
 
 
@@ -90,11 +92,11 @@ def _details(title: str, body: str) -> str:
 
 
 def _grid(grid: Grid) -> str:
-    def cell(suite: str, hardware: str) -> str:
-        lines = grid.cell(suite, hardware).lines()
+    def cell(target: Target) -> str:
+        lines = grid.cell(target).lines()
         return "<br>".join(f"**{t}**" if tone in ("bad", "warn") else t for t, tone in lines) or "-"
 
-    rows = [[escape(s), *(cell(s, h) for h in grid.hardware)] for s in grid.suites]
+    rows = [[escape(row.label), *(cell(row.on(h)) for h in grid.hardware)] for row in grid.rows]
     return table([["suite", *map(escape, grid.hardware)], *rows]) if rows else ""
 
 

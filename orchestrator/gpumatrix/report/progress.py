@@ -17,6 +17,7 @@ _FAILURES_SHOWN = 20
 
 
 def progress_for(stream: TextIO | None = None) -> Progress:
+    """Writes to ``stream``, or to stderr. A bar or a count sums all targets of one hardware."""
     stream = stream or sys.stderr
     return _Bars(stream) if stream.isatty() else _Lines(stream)
 
@@ -45,7 +46,7 @@ class _Lines(Progress):
         waiting: Mapping[str, str],
     ) -> None:
         for result in failing[: max(0, _FAILURES_SHOWN - self._failures)]:
-            line = f"{result.hardware}{self._label}: {result.outcome} {result.test}"
+            line = f"{result.target.place}{self._label}: {result.outcome} {result.test}"
             self._say(f"{line}: {first_line(result.message)[:200]}")
         self._failures += len(failing)
         for hardware, total in planned.items():

@@ -21,11 +21,13 @@ _ENTRIES_WITH_LOGS = 5
 
 
 def print_summary(summary: Summary, console: Console, history: str = "") -> None:
+    """``history`` is text that is ready to print; it goes above the grid."""
     for line in _lines(summary, history):
         console.print(line, soft_wrap=True)
 
 
 def print_runs(store: Store, runs: Sequence[Run], console: Console) -> None:
+    """One line for each run."""
     header = ("run", "started", "what", "commit", "verdict", "results")
     table = [[Text(word, "dim") for word in header]]
     for run in runs:
@@ -106,10 +108,10 @@ def _entry(entry: Entry, with_log: bool) -> Iterator[Text]:
 
 def _grid(grid: Grid) -> Iterator[Text]:
     table = [[Text(), *(Text(one_line(name, 40), "bold") for name in grid.hardware)]]
-    for suite in grid.suites:
-        columns = [[Text(one_line(suite, 60), "bold")]]
+    for grid_row in grid.rows:
+        columns = [[Text(one_line(grid_row.label, 60), "bold")]]
         for hardware in grid.hardware:
-            lines = grid.cell(suite, hardware).lines()
+            lines = grid.cell(grid_row.on(hardware)).lines()
             columns.append([Text(text, STYLES[tone]) for text, tone in lines] or [Text("-", "dim")])
         table += [list(row) for row in zip_longest(*columns, fillvalue=Text())]
     yield from aligned(table)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, case, cast, func, not_, or_, select
 
-from gpumatrix.model import BAD_OUTCOMES, Measurement, Outcome, Result, Run, RunKind, Track
+from gpumatrix.model import BAD_OUTCOMES, Measurement, Outcome, Result, Run, RunKind, Target, Track
 from gpumatrix.store import Store, rows, track_queries
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.run_queries import CAUSE
@@ -21,7 +21,7 @@ _DOUBTFUL = [str(outcome) for outcome in (Outcome.XPASSED, Outcome.NOT_RUN, Outc
 
 @dataclass(frozen=True)
 class Filter:
-    """Empty is any."""
+    """Which results a page lists: those that match every field. An empty field matches all."""
 
     q: str = ""  # words, each in the test's id or its message
     suite: str = ""
@@ -29,10 +29,12 @@ class Filter:
     outcome: str = ""  # or "failing"
     rule: str = ""
     cause: str = ""
+    variant: str = ""
 
     def conditions(self) -> list[ColumnElement[bool]]:
         r, t = results.c, tests.c
         equal = [(t.suite, self.suite), (r.hardware, self.hardware), (r.rule, self.rule)]
+        equal.append((t.variant, self.variant))
         found = [column == safe(value) for column, value in equal if value]
         if self.cause:
             found += [r.outcome.in_(_BAD), safe(self.cause) == CAUSE]
@@ -47,7 +49,10 @@ class Filter:
 
 
 class Row(NamedTuple):
+    """A test in one variant, with its result on each hardware."""
+
     suite: str
+    variant: str
     test: str
     results: dict[str, Result]  # by hardware, without attempts
 
@@ -63,7 +68,7 @@ def tests_of(
         .join_from(results, tests, t.id == r.test_id)
         .where(r.run_id == run_id, *wanted.conditions())
         .group_by(r.test_id)
-        .order_by(func.min(rank), func.min(t.suite), func.min(t.name))
+        .order_by(func.min(rank), func.min(t.suite), func.min(t.name), func.min(t.variant))
     )
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
@@ -73,28 +78,35 @@ def tests_of(
             for row in connection.execute(whole.where(r.run_id == run_id, r.test_id.in_(chunk))):
                 found[row.test_id][row.hardware] = rows.to_result(row)
     firsts = [(next(iter(found[test_id].values())), found[test_id]) for test_id, _ in page]
-    return [Row(one.suite, one.test, each) for one, each in firsts], page[0][1] if page else 0
+    shown = [Row(one.suite, one.variant, one.test, each) for one, each in firsts]
+    return shown, page[0][1] if page else 0
 
 
-def test_id(store: Store, suite: str, test: str) -> int | None:
-    query = select(tests.c.id).where(tests.c.digest == rows.digest(suite, test))
+def test_ids(store: Store, suite: str, test: str, variants: Iterable[str]) -> dict[str, int]:
+    """A test's id in each of these variants in which any run has had it."""
+    digests = [rows.test_digest(suite, test, variant) for variant in variants]
+    query = select(tests.c.variant, tests.c.id).where(tests.c.digest.in_(digests))
     with store.reading() as connection:
-        found: int | None = connection.scalar(query)
-    return found
+        return {row.variant: row.id for row in connection.execute(query)}
 
 
-def past_results(store: Store, test: int, run_ids: Sequence[int]) -> dict[int, dict[str, Result]]:
-    """One test's results by run and hardware."""
+def past_results(
+    store: Store, ids: Collection[int], run_ids: Sequence[int]
+) -> dict[int, dict[Target, Result]]:
+    """One test's results by run and target. ``ids`` are from ``test_ids``."""
     r, t = results.c, tests.c
     query = select(results, *TEST_COLUMNS).join(tests, t.id == r.test_id)
-    found: dict[int, dict[str, Result]] = defaultdict(dict)
+    found: dict[int, dict[Target, Result]] = defaultdict(dict)
     with store.reading() as connection:
-        for row in connection.execute(query.where(r.run_id.in_(run_ids), r.test_id == test)):
-            found[row.run_id][row.hardware] = rows.to_result(row)
+        for row in connection.execute(query.where(r.run_id.in_(run_ids), r.test_id.in_(ids))):
+            result = rows.to_result(row)
+            found[row.run_id][result.target] = result
     return found
 
 
 class Timing(NamedTuple):
+    """One run's point in a benchmark's trend."""
+
     run_id: int
     started: float
     commit: str | None
@@ -105,7 +117,7 @@ class Timing(NamedTuple):
 def timings(
     store: Store, test: int, name: str, track: Track, shown: Run, limit: int
 ) -> dict[str, list[Timing]]:
-    """A benchmark's latest points on each hardware, oldest first.
+    """A benchmark's latest points in one variant, by hardware, oldest first.
 
     They are those of the track's runs, and that of the run ``shown`` unless it is a gate. A point
     that is not in the track's history is marked as partial.
@@ -132,9 +144,10 @@ def timings(
     return {hardware: points for hardware, points in found.items() if points}
 
 
-def measurement_names(store: Store, run_id: int, test: int) -> list[str]:
+def measurement_names(store: Store, run_id: int, ids: Collection[int]) -> list[str]:
+    """What a test measured in a run, in any variant. ``ids`` are from ``test_ids``."""
     m = measurements.c
-    query = select(m.name).where(m.run_id == run_id, m.test_id == test, m.deciding)
+    query = select(m.name).where(m.run_id == run_id, m.test_id.in_(ids), m.deciding)
     with store.reading() as connection:
         return list(dict.fromkeys(connection.scalars(query.order_by(m.position))))
 
@@ -150,6 +163,7 @@ class Span(NamedTuple):
     bad: int
     retries: int
     suite: str
+    variant: str
     test: str  # one of them, and a bad one if there is one
 
 
@@ -171,7 +185,9 @@ def spans(store: Store, run_id: int, origin: float, grain: float | None) -> list
         .group_by(a.device, *keys)
         .subquery()
     )
-    query = select(grouped, t.suite, t.name, t.exact).join(tests, t.id == grouped.c.one)
+    query = select(grouped, t.suite, t.variant, t.name, t.exact).join(tests, t.id == grouped.c.one)
     with store.reading() as connection:
         found = connection.execute(query.order_by(grouped.c.f0))
-        return [Span._make((*r[:7], r.suite, rows.test_name(r.name, r.exact))) for r in found]
+        return [
+            Span._make((*r[:7], r.suite, r.variant, rows.test_name(r.name, r.exact))) for r in found
+        ]

@@ -22,12 +22,21 @@ from gpumatrix.model import (
 )
 from gpumatrix.store import Store, rows
 from gpumatrix.store import results as reader
-from gpumatrix.store.tables import attempts, measurements, results, tallies, tests
+from gpumatrix.store.tables import TEST_COLUMNS, attempts, measurements, results, tallies, tests
 
 _NAMED_TESTS = 5
 
 
+class SuiteTest(NamedTuple):
+    """A test as a reader counts it: once, in however many variants and on whatever hardware."""
+
+    suite: str
+    test: str
+
+
 class Tally(NamedTuple):
+    """The sums over a target's results with one outcome under one rule. They outlast pruning."""
+
     suite: str
     hardware: str
     outcome: Outcome
@@ -49,6 +58,8 @@ class Tally(NamedTuple):
 
 
 class Measured(NamedTuple):
+    """A measurement, and the result that it belongs to."""
+
     suite: str
     test: str
     hardware: str
@@ -56,26 +67,30 @@ class Measured(NamedTuple):
     variant: str = DEFAULT_VARIANT
 
     @property
+    def target(self) -> Target:
+        return Target(self.suite, self.variant, self.hardware)
+
+    @property
     def key(self) -> BenchmarkKey:
-        target = Target(self.suite, self.variant, self.hardware)
-        return BenchmarkKey(ResultKey(target, self.test), self.measurement.name)
+        return BenchmarkKey(ResultKey(self.target, self.test), self.measurement.name)
 
 
 @dataclass(frozen=True)
 class Group:
-    """Results that have something in common."""
+    """Results that have ``key`` in common: a cause, a rule or a message."""
 
     key: str
-    tests: int
-    hardware: Counter[str]  # results on each
+    tests: int  # each ``SuiteTest`` once
+    targets: Counter[Target]  # results on each
     outcomes: Counter[Outcome]
-    suites: set[str]
-    named: list[tuple[str, str]]  # suite and node id of the first few tests
+    named: list[SuiteTest]  # the first few
     example: Result  # with its attempts
 
 
 @dataclass(frozen=True)
 class Groups:
+    """The groups with the most results, largest first, and how many groups there are in all."""
+
     largest: list[Group]
     total: int
 
@@ -109,9 +124,11 @@ def _groups(
 ) -> Groups:
     r = results.c
     chosen = [r.run_id == run_id, r.outcome.in_([str(o) for o in outcomes]), key.is_not(None)]
-    keyed = select(key.label("key"), r.test_id).where(*chosen).subquery()
+    joined = results.join(tests, tests.c.id == r.test_id)
+    test = (tests.c.suite + "\n" + func.coalesce(tests.c.exact, tests.c.name)).label("test")
+    keyed = select(key.label("key"), r.test_id, test).select_from(joined).where(*chosen).subquery()
     query = (
-        select(keyed.c.key, func.count(keyed.c.test_id.distinct()), func.count().over())
+        select(keyed.c.key, func.count(keyed.c.test.distinct()), func.count().over())
         .group_by(keyed.c.key)
         .order_by(func.count().desc(), func.min(keyed.c.test_id), keyed.c.key)
         .limit(limit)
@@ -122,74 +139,71 @@ def _groups(
             return Groups([], 0)
         groups = {value: _Members() for value, _, _ in top}
         members = (
-            select(key, r.test_id, r.hardware, r.outcome, tests.c.suite)
-            .join_from(results, tests, tests.c.id == r.test_id)
+            select(key, r.test_id, r.hardware, r.outcome, *TEST_COLUMNS)
+            .select_from(joined)
             .where(*chosen, key.in_(list(groups)))
             .execution_options(yield_per=2000)
         )
-        for value, *member in connection.execute(members):
-            groups[value].add(*member)
+        for value, test_id, hardware, outcome, suite, variant, *name in connection.execute(members):
+            member = ResultKey(Target(suite, variant, hardware), rows.test_name(*name))
+            groups[value].add(test_id, member, Outcome(outcome))
         largest = [groups[value].close(connection, run_id, value, n) for value, n, _ in top]
     return Groups(largest, top[0][2])
 
 
 class _Members:
     def __init__(self) -> None:
-        self._kinds: Counter[tuple[str, str, str]] = Counter()
-        self._first: dict[int, str] = {}  # the lowest test ids, each with one of its hardware
+        self._targets: Counter[Target] = Counter()
+        self._outcomes: Counter[Outcome] = Counter()
+        # The tests with the lowest ids, each with the id and hardware of one of its results.
+        self._first: dict[SuiteTest, tuple[int, str]] = {}
 
-    def add(self, test_id: int, hardware: str, outcome: str, suite: str) -> None:
-        self._kinds[hardware, outcome, suite] += 1
-        first = self._first
-        if len(first) < _NAMED_TESTS or test_id <= max(first):
-            first[test_id] = min(hardware, first.get(test_id, hardware))
-            if len(first) > _NAMED_TESTS:
-                del first[max(first)]
+    def add(self, test_id: int, key: ResultKey, outcome: Outcome) -> None:
+        self._targets[key.target] += 1
+        self._outcomes[outcome] += 1
+        first, test = self._first, SuiteTest(key.target.suite, key.test)
+        row = test_id, key.target.hardware
+        first[test] = min(row, first.get(test, row))
+        if len(first) > _NAMED_TESTS:
+            del first[max(first, key=first.__getitem__)]
 
     def close(self, connection: Connection, run_id: int, key: str, count: int) -> Group:
-        hardware: Counter[str] = Counter()
-        outcomes: Counter[Outcome] = Counter()
-        for (name, outcome, _), number in self._kinds.items():
-            hardware[name] += number
-            outcomes[Outcome(outcome)] += number
-        query = select(tests).where(tests.c.id.in_(list(self._first))).order_by(tests.c.id)
-        named = [(t.suite, rows.test_name(t.name, t.exact)) for t in connection.execute(query)]
-        test_id = min(self._first)
-        one = [results.c.test_id == test_id, results.c.hardware == self._first[test_id]]
+        named = sorted(self._first, key=self._first.__getitem__)
+        test_id, hardware = self._first[named[0]]
+        one = [results.c.test_id == test_id, results.c.hardware == hardware]
         (example,) = reader.stream(connection, run_id, one, with_attempts=True)
-        suites = {suite for _, _, suite in self._kinds}
-        return Group(key, count, hardware, outcomes, suites, named, example)
+        return Group(key, count, self._targets, self._outcomes, named, example)
 
 
-def labels(store: Store, run_id: int) -> Counter[tuple[str, str, str]]:
-    """How many tests of a suite on a hardware recorded each "label" property."""
+def labels(store: Store, run_id: int) -> Counter[tuple[Target, str]]:
+    """How many tests of each target recorded each "label" property."""
     a = attempts.c
     query = (
-        select(tests.c.suite, a.hardware, a.properties, a.test_id)
+        select(tests.c.suite, tests.c.variant, a.hardware, a.properties, a.test_id)
         .join_from(attempts, tests, tests.c.id == a.test_id)
         .where(a.run_id == run_id, a.properties.like('%"label"%'), a.discounted.is_(None))
         .order_by(a.test_id, a.hardware)
         .execution_options(yield_per=2000)
     )
-    found: Counter[tuple[str, str, str]] = Counter()
+    found: Counter[tuple[Target, str]] = Counter()
     previous = None
     with store.reading() as connection:
-        for suite, hardware, properties, test_id in connection.execute(query):
+        for suite, variant, hardware, properties, test_id in connection.execute(query):
             label = json.loads(properties).get("label")
             if label and (test_id, hardware) != previous:
-                found[suite, hardware, str(label)] += 1
+                found[Target(suite, variant, hardware), str(label)] += 1
                 previous = test_id, hardware
     return found
 
 
 def measured(store: Store, run_id: int, limit: int | None = None) -> list[Measured]:
-    """The measurements that count, in order of suite, test, name and hardware."""
+    """The measurements that count, in order of suite, test, name, hardware and variant."""
     m, t = measurements.c, tests.c
     query = (
         select(measurements, t.suite, t.variant, t.name.label("test"), t.exact)
         .join_from(measurements, tests, t.id == m.test_id)
         .where(m.run_id == run_id, m.deciding)
-        .order_by(t.suite, t.name, m.position, m.hardware)
+        .order_by(t.suite, t.name, m.position, m.hardware, t.variant)
         .limit(limit)
     )
     with store.reading() as connection:

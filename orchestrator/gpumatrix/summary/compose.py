@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpumatrix.model import Run, RunKind
 from gpumatrix.store import Store
 from gpumatrix.summary import gate
-from gpumatrix.summary.run import STALE_RULES, Entry, Summary
+from gpumatrix.summary.run import Entry, SectionKind, Summary
 from gpumatrix.text import count
 from gpumatrix.workflows import history
 
@@ -23,6 +23,7 @@ def history_of(store: Store, run: Run, suggest_up_to: int = 30_000) -> history.S
 def summary_of(
     store: Store, run: Run, past: history.Summary | None = None, limit: int = 10
 ) -> Summary:
+    """What to tell of a run or a gate. ``past`` is from ``history_of``."""
     summary = Summary.load(store, run.id, limit)
     if run.kind is RunKind.GATE:
         return gate.of_gate(summary, store, limit)
@@ -30,7 +31,7 @@ def summary_of(
         return summary
     sections = [
         replace(section, entries=[_narrowed(entry, past) for entry in section.entries])
-        if section.title == STALE_RULES
+        if section.kind is SectionKind.STALE_RULES
         else section
         for section in summary.sections
     ]

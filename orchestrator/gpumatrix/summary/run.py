@@ -5,24 +5,26 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from gpumatrix.model import (
+    DEFAULT_VARIANT,
     TIME_USES,
     Incident,
     IncidentKind,
     Outcome,
     Result,
     Run,
+    Target,
     Verdict,
 )
 from gpumatrix.store import Store, run_queries
-from gpumatrix.store.run_queries import Group, Groups, Measured
+from gpumatrix.store.run_queries import Group, Groups, Measured, SuiteTest
 from gpumatrix.summary import wording
 from gpumatrix.summary.status import Grid, Tone, is_running, verdict_of
 from gpumatrix.text import count, first_line
 
 SIMULATED = "SIMULATED: the devices were declared, not real; this says nothing about real hardware"
-FAILURES, STALE_RULES, FLAKY = "Failures", "Stale rules", "Flaky"
 _MOST_BENCHMARKS = 60
 
 
@@ -33,7 +35,7 @@ class Entry:
     headline: str
     tone: Tone = "plain"
     message: str = ""
-    tests: Sequence[tuple[str, str]] = ()  # suite and node id
+    tests: Sequence[SuiteTest] = ()  # one with an empty suite is a line of text, and gets no link
     more_tests: int = 0
     log: str = ""
     command: str = ""
@@ -41,8 +43,23 @@ class Entry:
     rule: str | None = None
 
 
+class SectionKind(Enum):
+    """What a section tells of. Code asks this, and never the title."""
+
+    FAILURES = auto()
+    STALE_RULES = auto()
+    FLAKY = auto()
+    INCIDENTS = auto()
+    NOT_RUN = auto()
+    FINDINGS = auto()  # a gate's, of one kind
+    SCOPE = auto()  # what a gate checked
+
+
 @dataclass(frozen=True)
 class Section:
+    """Entries under one title, the weightiest first, and the number that did not fit."""
+
+    kind: SectionKind
     title: str
     entries: list[Entry]
     left_out: int = 0
@@ -50,6 +67,11 @@ class Section:
 
 @dataclass(frozen=True)
 class Summary:
+    """All that a report tells of one stored run, in a size that does not grow with the run.
+
+    No section is empty. The texts are not escaped: each format does that for itself.
+    """
+
     run: Run
     grid: Grid
     sections: list[Section]
@@ -110,15 +132,16 @@ class Summary:
         """A header and rows, without columns that nothing fills."""
         rows = [
             [
-                f"{wording.without_folders(test)} {m.name}".strip(),
-                hardware,
+                f"{wording.without_folders(one.test)} {m.name}".strip(),
+                one.target.place,
                 wording.duration(m.seconds),
                 wording.figure(m.tflops),
                 wording.figure(m.gbps),
                 wording.percent(m.roofline),
                 ", ".join(m.flags),
             ]
-            for _, test, hardware, m, _ in self.benchmarks
+            for one in self.benchmarks
+            for m in [one.measurement]
         ]
         header = ["benchmark", "hardware", "time", "TFLOP/s", "GB/s", "roofline", "doubts"]
         filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
@@ -130,20 +153,35 @@ def _rounded(seconds: float) -> str:
 
 
 def _where(group: Group, grid: Grid) -> str:
-    """ "B200 only" is said only where the suite ran on other hardware too."""
-    ran = {
-        hardware
-        for (suite, hardware), cell in grid.cells.items()
-        if suite in group.suites and cell.counts.total() > cell.counts[Outcome.NOT_RUN]
-    }
-    names = wording.listed(name for name in grid.hardware if name in group.hardware)
-    if ran - set(group.hardware):
+    """ "B200 only" is said only where the suite ran elsewhere too."""
+    named = grid.variants != [DEFAULT_VARIANT]
+
+    def places(targets: Iterable[Target]) -> list[str]:
+        ordered = sorted(
+            targets, key=lambda t: (grid.hardware.index(t.hardware), grid.variants.index(t.variant))
+        )
+        # Beside other variants, a bare "H100 only" would seem to cover them all.
+        names = (f"{t.hardware} ({t.variant})" if named else t.hardware for t in ordered)
+        return list(dict.fromkeys(names))
+
+    suites = {target.suite for target in group.targets}
+    ran = places(
+        target
+        for target, cell in grid.cells.items()
+        if target.suite in suites and cell.counts.total() > cell.counts[Outcome.NOT_RUN]
+    )
+    # A running run may have gained a target since the grid was read.
+    failed = places(t for t in group.targets if t in grid.cells) or wording.places(group.targets)
+    names = wording.listed(failed)
+    if set(ran) - set(failed):
         return f"{names} only"
-    return f"all hardware ({names})" if len(ran) > 1 else f"on {names}"
+    if len(ran) <= 1:
+        return f"on {names}"
+    return f"everywhere: {names}" if named else f"all hardware ({names})"
 
 
-def _section(title: str, groups: Groups, entries: Iterable[Entry]) -> Section:
-    return Section(title, list(entries), groups.total - len(groups.largest))
+def _section(kind: SectionKind, title: str, groups: Groups, entries: Iterable[Entry]) -> Section:
+    return Section(kind, title, list(entries), groups.total - len(groups.largest))
 
 
 def _failures(store: Store, run: Run, grid: Grid, limit: int) -> Section:
@@ -164,17 +202,18 @@ def _failures(store: Store, run: Run, grid: Grid, limit: int) -> Section:
         )
 
     groups = run_queries.failures(store, run.id, limit)
-    return _section(FAILURES, groups, map(entry, groups.largest))
+    return _section(SectionKind.FAILURES, "Failures", groups, map(entry, groups.largest))
 
 
 def log_of(result: Result) -> str:
+    """That of the last attempt that went wrong and left one."""
     return next((attempt.log for attempt in reversed(result.failures) if attempt.log), "")
 
 
 def _stale_rules(store: Store, run: Run, limit: int) -> Section:
     def entry(group: Group) -> Entry:
         strict = group.example.fails_run
-        where = wording.listed(sorted(group.hardware))
+        where = wording.listed(wording.places(group.targets))
         return Entry(
             f"{group.key}: {count(group.tests, 'test')} passed on {where}"
             + ("" if strict else " (not strict)"),
@@ -187,25 +226,27 @@ def _stale_rules(store: Store, run: Run, limit: int) -> Section:
         )
 
     groups = run_queries.stale_rules(store, run.id, limit)
-    return _section(STALE_RULES, groups, map(entry, groups.largest))
+    return _section(SectionKind.STALE_RULES, "Stale rules", groups, map(entry, groups.largest))
 
 
 def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
     def entry(result: Result) -> Entry:
         message = first_line(result.failures[0].message if result.failures else result.message)
-        tests = [(result.suite, result.test)]
+        tests = [SuiteTest(result.suite, result.test)]
         if result.polluter:
-            headline = f"On {result.hardware}, fails after {result.polluter}"
+            headline = f"On {result.target.place}, fails after {result.polluter}"
             return Entry(
                 headline, "warn", message, tests, command=wording.reproduce_pollution(result, run)
             )
         known = f" (rule {result.rule})" if result.rule else ""
-        return Entry(f"On {result.hardware}, failed and then passed{known}", "warn", message, tests)
+        headline = f"On {result.target.place}, failed and then passed{known}"
+        return Entry(headline, "warn", message, tests)
 
     total = grid.total.counts[Outcome.FLAKY]
     flaky = list(store.results(run.id, outcomes=[Outcome.FLAKY], limit=200)) if total else []
     flaky.sort(key=lambda result: (result.polluter is None, result.rule is not None))
-    return Section(FLAKY, [entry(result) for result in flaky[:limit]], max(0, total - limit))
+    entries = [entry(result) for result in flaky[:limit]]
+    return Section(SectionKind.FLAKY, "Flaky", entries, max(0, total - limit))
 
 
 def _incidents(incidents: Sequence[Incident], limit: int) -> Section:
@@ -214,21 +255,20 @@ def _incidents(incidents: Sequence[Incident], limit: int) -> Section:
         alike[incident.kind, incident.message, incident.effect].append(incident)
     worst_first = [Verdict.FAIL, Verdict.INCOMPLETE, Verdict.PASS]
     ordered = sorted(alike.values(), key=lambda same: worst_first.index(same[0].effect))
-    return Section(
-        "Incidents", [_incident(same) for same in ordered[:limit]], max(0, len(ordered) - limit)
-    )
+    entries = [_incident(same) for same in ordered[:limit]]
+    return Section(SectionKind.INCIDENTS, "Incidents", entries, len(ordered) - len(entries))
 
 
 def _incident(same: Sequence[Incident]) -> Entry:
     first = same[0]
-    places = list(dict.fromkeys(filter(None, (i.device or i.hardware for i in same))))
+    places = list(dict.fromkeys(filter(None, map(wording.incident_place, same))))
     headline = first.kind.replace("_", " ").capitalize()
     if places:
         more = [f"{len(places) - 4} more"] if len(places) > 4 else []
         headline += f": {wording.listed(places[:4] + more)}"
     if len(same) > max(1, len(places)):
         headline += f" ({len(same):,} times)"
-    tests = list(dict.fromkeys((i.suite or "", i.test) for i in same if i.test))
+    tests = list(dict.fromkeys(SuiteTest(i.suite or "", i.test) for i in same if i.test))
     tone: Tone = "bad" if first.effect is Verdict.FAIL else "warn"
     if first.kind is IncidentKind.NOTE and first.effect is Verdict.PASS:
         tone = "plain"
@@ -237,12 +277,13 @@ def _incident(same: Sequence[Incident]) -> Entry:
 
 def _not_run(store: Store, run: Run, limit: int) -> Section:
     def entry(group: Group) -> Entry:
-        headline = f"{count(group.tests, 'test')} on {wording.listed(sorted(group.hardware))}"
+        where = wording.listed(wording.places(group.targets))
+        headline = f"{count(group.tests, 'test')} on {where}"
         named = group.named if group.tests == len(group.named) else []
         return Entry(headline, "warn", group.key or "no reason was recorded", named)
 
     groups = run_queries.by_message(store, run.id, Outcome.NOT_RUN, limit)
-    return _section("Not run", groups, map(entry, groups.largest))
+    return _section(SectionKind.NOT_RUN, "Not run", groups, map(entry, groups.largest))
 
 
 def _capped(lines: list[str], limit: int, noun: str) -> list[str]:
@@ -252,8 +293,8 @@ def _capped(lines: list[str], limit: int, noun: str) -> list[str]:
 
 def _labels(store: Store, run: Run, limit: int) -> list[str]:
     lines = [
-        f"{suite} on {hardware}: {label} ({count(tests, 'test')})"
-        for (suite, hardware, label), tests in sorted(run_queries.labels(store, run.id).items())
+        f"{target.suite} on {target.place}: {label} ({count(tests, 'test')})"
+        for (target, label), tests in sorted(run_queries.labels(store, run.id).items())
     ]
     return _capped(lines, 2 * limit, "label")
 
@@ -262,7 +303,7 @@ def _rules_at_work(grid: Grid, limit: int) -> list[str]:
     fired: dict[tuple[str, Outcome], Counter[str]] = defaultdict(Counter)
     for tally in grid.tallies:
         if tally.rule and tally.outcome is not Outcome.XPASSED:
-            fired[tally.rule, tally.outcome][tally.hardware] += tally.results
+            fired[tally.rule, tally.outcome][tally.target.place] += tally.results
     lines = [
         f"rule {rule}: {where.total():,} {outcome} on {wording.listed(sorted(where))}"
         for (rule, outcome), where in sorted(fired.items())

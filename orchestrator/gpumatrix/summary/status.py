@@ -1,13 +1,13 @@
-"""How a run stands, and its suite by hardware grid."""
+"""How a run stands, and its grid of results by suite, variant and hardware."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from gpumatrix.model import BAD_OUTCOMES, Outcome, Run, RunKind, Verdict
+from gpumatrix.model import BAD_OUTCOMES, Outcome, Run, RunKind, Target, Verdict
 from gpumatrix.store import Store
 from gpumatrix.store.run_queries import Tally, tallies_of
 from gpumatrix.summary import wording
@@ -63,10 +63,12 @@ def describe(run: Run) -> str:
 
 @dataclass
 class Cell:
+    """The counts of one target, or the sum of several, and how a report words and colours them."""
+
     counts: Counter[Outcome] = field(default_factory=Counter)
     failing: Counter[Outcome] = field(default_factory=Counter)
     unfinished: int = 0  # planned, and without any result
-    absent: bool = False  # the run has no result at all on this hardware
+    absent: bool = False  # the run has no result at all on this hardware, or in this variant
 
     def add(self, tally: Tally) -> None:
         self.counts[tally.outcome] += tally.results
@@ -91,29 +93,58 @@ class Cell:
         return next((tone for tone in worst_first if tone in tones), "plain")
 
 
+class GridRow(NamedTuple):
+    """A suite in one variant: a row of the grid, whose columns are the hardware."""
+
+    suite: str
+    variant: str
+
+    @property
+    def label(self) -> str:
+        """Such as "unit", or "unit (nightly)"."""
+        return wording.in_variant(self.suite, self.variant)
+
+    def on(self, hardware: str) -> Target:
+        return Target(self.suite, self.variant, hardware)
+
+
 @dataclass(frozen=True)
 class Grid:
+    """A run's counts for each target. It reads no single results, so it outlasts pruning.
+
+    The three axes hold all that the run planned, in its order, whether or not it ran.
+    ``cells`` holds only the targets that have results or planned tests.
+    """
+
     suites: list[str]
+    variants: list[str]
     hardware: list[str]
-    cells: dict[tuple[str, str], Cell]
+    cells: dict[Target, Cell]
     total: Cell
     tallies: list[Tally]
 
     @classmethod
     def load(cls, store: Store, run: Run) -> Grid:
-        cells: dict[tuple[str, str], Cell] = defaultdict(Cell)
+        cells: dict[Target, Cell] = defaultdict(Cell)
         total = Cell()
         tallies = tallies_of(store, run.id)
         for tally in tallies:
-            cells[tally.suite, tally.hardware].add(tally)
+            cells[tally.target].add(tally)
             total.add(tally)
-        for key, planned in store.planned(run.id).items():
-            cells[key].unfinished = max(0, planned - cells[key].counts.total())
-            total.unfinished += cells[key].unfinished
-        suites = dict.fromkeys([*map(printable, run.suites), *(suite for suite, _ in cells)])
-        hardware = dict.fromkeys([*map(printable, run.hardware), *(name for _, name in cells)])
-        return cls(list(suites), list(hardware), dict(cells), total, tallies)
+        for target, planned in store.planned_by_target(run.id).items():
+            cells[target].unfinished = max(0, planned - cells[target].counts.total())
+            total.unfinished += cells[target].unfinished
+        suites = dict.fromkeys([*map(printable, run.suites), *(t.suite for t in cells)])
+        variants = dict.fromkeys([*map(printable, run.variants), *(t.variant for t in cells)])
+        hardware = dict.fromkeys([*map(printable, run.hardware), *(t.hardware for t in cells)])
+        return cls(list(suites), list(variants), list(hardware), dict(cells), total, tallies)
 
-    def cell(self, suite: str, hardware: str) -> Cell:
-        absent = all(name != hardware for _, name in self.cells)
-        return self.cells.get((suite, hardware)) or Cell(absent=absent)
+    @property
+    def rows(self) -> list[GridRow]:
+        return [GridRow(suite, variant) for suite in self.suites for variant in self.variants]
+
+    def cell(self, target: Target) -> Cell:
+        """An empty cell for a target that has none."""
+        present = any(t.hardware == target.hardware for t in self.cells)
+        present &= any(t.variant == target.variant for t in self.cells)
+        return self.cells.get(target) or Cell(absent=not present)

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from gpumatrix.model import Facts, Result, Run
+from gpumatrix.model import DEFAULT_VARIANT, Facts, Incident, Result, Run, Target
 from gpumatrix.text import duration as duration
 from gpumatrix.text import figure as figure
 from gpumatrix.text import printable
@@ -53,6 +53,21 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
+def in_variant(name: str, variant: str | None) -> str:
+    """Any name as ``Target.place`` words the hardware's: "unit", or "unit (nightly)"."""
+    return Target("", variant or DEFAULT_VARIANT, name).place
+
+
+def places(targets: Iterable[Target]) -> list[str]:
+    """Where these targets are, sorted, each place once."""
+    return sorted({target.place for target in targets})
+
+
+def incident_place(incident: Incident) -> str:
+    """The device or hardware, and the variant. Empty for an incident of the whole run."""
+    return in_variant(incident.device or incident.hardware or "", incident.variant).strip()
+
+
 def versions(facts: Facts | None) -> str:
     return ", ".join(map(" ".join, facts.versions.items())) if facts else ""
 
@@ -80,6 +95,8 @@ def reproduce(run: Run, result: Result) -> str:
         "--hardware",
         result.hardware,
     ]
+    if {result.variant, *run.variants} != {DEFAULT_VARIANT}:
+        words += ["--variant", result.variant]
     if pytest_args := run.request.get("pytest_args"):
         words += ["--", *pytest_args]
     return " ".join(shell_word(str(word)) for word in words)

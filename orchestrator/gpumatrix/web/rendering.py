@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from gpumatrix.model import Outcome, ProfileLabel
+from gpumatrix.model import DEFAULT_VARIANT, Outcome, ProfileLabel
 from gpumatrix.summary import status, wording
 from gpumatrix.summary.run import SIMULATED
 from gpumatrix.text import count, first_line, printable
@@ -28,6 +28,8 @@ _MARKS = {"good": "✓", "bad": "✕", "warn": "!", "plain": "·"}
 
 @dataclass(frozen=True)
 class Page:
+    """What a page's function returns: the name of a template, and the values that it reads."""
+
     template: str
     values: Mapping[str, Any] = field(default_factory=dict)
 
@@ -41,6 +43,11 @@ def url(path: str, **query: object) -> str:
     given = {key: value for key, value in query.items() if value not in (None, "")}
     encoded = urlencode(given, quote_via=quote, errors="surrogatepass")
     return f"./{path}?{encoded}" if given else f"./{path}"
+
+
+def variant_query(variant: str, among: Sequence[str]) -> str:
+    """The variant for a link; nothing where the default one is all that there is."""
+    return "" if {variant, *among} == {DEFAULT_VARIANT} else variant
 
 
 def _finalize(value: object) -> object:
@@ -64,10 +71,11 @@ def _environment() -> Environment:
         *(wording.change, wording.duration, wording.figure, wording.moment, wording.one_line),
         *(wording.percent, wording.reproduce, wording.reproduce_pollution, wording.versions),
         *(wording.without_folders, status.is_running, status.tone_of, status.verdict_of),
-        *(count, first_line, url),
+        *(wording.in_variant, count, first_line, url, variant_query),
     )
     environment.globals.update({helper.__name__: helper for helper in helpers})
     environment.globals.update(
+        DEFAULT_VARIANT=DEFAULT_VARIANT,
         MARKS=_MARKS,
         OUTCOMES=status.ORDER,
         Outcome=Outcome,

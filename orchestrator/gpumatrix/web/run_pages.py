@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gpumatrix.errors import UsageError
-from gpumatrix.model import Comparison, Outcome, Run, RunKind
+from gpumatrix.model import DEFAULT_VARIANT, Comparison, Outcome, Run, RunKind, Target
 from gpumatrix.store import Store, overview_queries, page_queries, track_queries
 from gpumatrix.store.page_queries import Filter
 from gpumatrix.store.run_queries import Tally
@@ -54,10 +54,10 @@ def matrix(request: Request) -> Page:
 
 
 def _cells(tallies: Iterable[Tally]) -> dict[str | None, Cell]:
-    """By hardware, and in all under None."""
+    """By ``Target.place``, and in all under None."""
     cells: dict[str | None, Cell] = defaultdict(Cell)
     for tally in tallies:
-        cells[tally.hardware].add(tally)
+        cells[tally.target.place].add(tally)
         cells[None].add(tally)
     return cells
 
@@ -77,22 +77,36 @@ def _recent(store: Store, run: Run) -> list[tuple[Run, dict[str | None, Cell]]]:
     return [(other, _cells(tallies[other.id])) for other in runs]
 
 
-def known_test(request: Request) -> int:
-    suite, name = request.text("suite"), request.text("test")
-    if (test_id := page_queries.test_id(request.store, suite, name)) is None:
+def known_test(request: Request) -> dict[str, int]:
+    """The ids of the test that is asked for, in the run's variants and in one that is named."""
+    store, suite, name = request.store, request.text("suite"), request.text("test")
+    variants = {*Grid.load(store, request.run).variants, request.text("variant") or DEFAULT_VARIANT}
+    if not (ids := page_queries.test_ids(store, suite, name, variants)):
         raise UsageError(f"suite {suite!r} has no test {name!r}")
-    return test_id
+    return ids
+
+
+def by_place(target: Target) -> tuple[str, bool, str]:
+    """A key that sorts one hardware's targets together, the default variant first."""
+    return target.hardware, target.variant != DEFAULT_VARIANT, target.variant
 
 
 def test(request: Request) -> Page:
+    """A test on all its targets. The hardware and variant that are asked for come first."""
     store, run = request.store, request.run
-    suite, name, test_id = request.text("suite"), request.text("test"), known_test(request)
+    suite, name, ids = request.text("suite"), request.text("test"), known_test(request)
+    hardware, variant = request.text("hardware"), request.text("variant")
     results = sorted(
         store.results(run.id, suite=suite, test=name),
-        key=lambda r: (r.hardware != request.text("hardware"), not r.fails_run),
+        key=lambda r: (
+            r.hardware != hardware,
+            r.variant != variant,
+            not r.fails_run,
+            by_place(r.target),
+        ),
     )
     runs = _around(store, run)
-    past = page_queries.past_results(store, test_id, [other.id for other in runs])
+    past = page_queries.past_results(store, ids.values(), [other.id for other in runs])
     values = {
         "run": run,
         "suite": suite,
@@ -101,23 +115,23 @@ def test(request: Request) -> Page:
         "pruned": store.is_pruned(run.id),
         "rules": {printable(str(rule.get("id"))): rule for rule in run.rules},
         "past": [(other, past.get(other.id, {})) for other in runs],
-        "hardware": sorted({hardware for found in past.values() for hardware in found}),
+        "targets": sorted({target for found in past.values() for target in found}, key=by_place),
     }
     return Page("test.html", values)
 
 
 def rules(request: Request) -> Page:
     store, run = request.store, request.run
-    covered: dict[str, Counter[tuple[str, Outcome, bool]]] = defaultdict(Counter)
+    covered: dict[str, Counter[tuple[str, str, Outcome, bool]]] = defaultdict(Counter)
     for t in Grid.load(store, run).tallies:
-        covered[t.rule][t.hardware, t.outcome, t.fails_run] += t.results
+        covered[t.rule][t.variant, t.hardware, t.outcome, t.fails_run] += t.results
     fired = overview_queries.last_fired(store, [str(rule.get("id")) for rule in run.rules], run)
     today = datetime.now(UTC).date().isoformat()
     entries = []
     for rule in run.rules:
         name = str(rule.get("id"))
         counts = covered[printable(name)]
-        stale = any(outcome is Outcome.XPASSED for _, outcome, _ in counts)
+        stale = any(outcome is Outcome.XPASSED for *_, outcome, _ in counts)
         expired = (rule.get("expires") or today) < today
         flags = [word for word, holds in (("stale", stale), ("expired", expired)) if holds]
         entries.append({"rule": rule, "counts": counts, "fired": fired.get(name), "flags": flags})

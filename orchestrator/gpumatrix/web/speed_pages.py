@@ -9,13 +9,14 @@ from typing import Any
 
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.hardware import CATALOGUE
+from gpumatrix.model import Target
 from gpumatrix.store import page_queries, run_queries
 from gpumatrix.store.page_queries import Timing
 from gpumatrix.store.run_queries import Measured
 from gpumatrix.summary import wording
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
-from gpumatrix.web.run_pages import known_test
+from gpumatrix.web.run_pages import by_place, known_test
 from gpumatrix.workflows import history
 
 PAGE_SIZE = 200
@@ -27,11 +28,13 @@ _MOST_GROUPS = 6
 def benchmarks(request: Request) -> Page:
     store, run = request.store, request.run
     words, hardware = request.text("q").lower().split(), request.text("hardware")
+    variant = request.text("variant")
     measured = run_queries.measured(store, run.id)
     chosen = [
         one
         for one in measured
         if hardware in ("", one.hardware)
+        and variant in ("", one.variant)
         and all(word in f"{one.test} {one.measurement.name}".lower() for word in words)
     ]
     states = history.benchmark_states(store, request.tracks.reference_for(run))
@@ -44,7 +47,8 @@ def benchmarks(request: Request) -> Page:
         "total": len(rows),
         "page": page,
         "pages": math.ceil(len(rows) / PAGE_SIZE),
-        "chosen": {"q": request.text("q"), "hardware": hardware},
+        "chosen": {"q": request.text("q"), "hardware": hardware, "variant": variant},
+        "variants": sorted({one.variant for one in measured}),
         "hardware": sorted({one.hardware for one in measured}),
         "rooflines": rooflines(chosen),
     }
@@ -52,12 +56,20 @@ def benchmarks(request: Request) -> Page:
 
 
 def benchmark(request: Request) -> Page:
+    """One measurement of a test, with all its targets side by side."""
     store, run = request.store, request.run
-    suite, test, test_id = request.text("suite"), request.text("test"), known_test(request)
-    names = page_queries.measurement_names(store, run.id, test_id)
+    suite, test, ids = request.text("suite"), request.text("test"), known_test(request)
+    names = page_queries.measurement_names(store, run.id, ids.values())
     name = request.text("name") or ("" if "" in names else next(iter(names), ""))
     track = request.tracks.reference_for(run)
-    timings = page_queries.timings(store, test_id, name, track, run, _MOST_POINTS)
+    found = {
+        Target(suite, variant, hardware): points
+        for variant, test_id in ids.items()
+        for hardware, points in page_queries.timings(
+            store, test_id, name, track, run, _MOST_POINTS
+        ).items()
+    }
+    timings = {target: found[target] for target in sorted(found, key=by_place)}
     if not timings:
         raise UsageError(f"no run has measured {test} {name}".strip())
     known = history.series(
@@ -68,15 +80,15 @@ def benchmark(request: Request) -> Page:
         suite=suite,
         test=test,
     )
-    states = {state.hardware: state for state in known if state.name == name}
+    states = {state.target: state for state in known if state.name == name}
     # As of the chosen run, where it or an earlier whole run has a point.
     shown = {
-        hardware: max(
+        target: max(
             points, key=lambda p: (p.run_id == run.id, p.run_id < run.id, not p.partial, p.run_id)
         )
-        for hardware, points in timings.items()
+        for target, points in timings.items()
     }
-    latest = [Measured(suite, test, hardware, p.measurement) for hardware, p in shown.items()]
+    latest = [Measured(suite, test, t.hardware, p.measurement, t.variant) for t, p in shown.items()]
     values = {
         "run": run,
         "suite": suite,
@@ -86,8 +98,8 @@ def benchmark(request: Request) -> Page:
         "shown": shown,
         "states": states,
         "fastest": min(p.measurement.seconds for p in shown.values()),
-        "trends": {h: _trend(points, states.get(h)) for h, points in timings.items()},
-        "roofline": _roofline({one.hardware: [one] for one in latest}),
+        "trends": {t.place: _trend(points, states.get(t)) for t, points in timings.items()},
+        "roofline": _roofline({one.target.place: [one] for one in latest}),
     }
     return Page("benchmark.html", values)
 
@@ -121,14 +133,14 @@ def _trend(points: Sequence[Timing], state: history.Series | None) -> dict[str, 
 
 
 def rooflines(measured: Iterable[Measured]) -> dict[str, dict[str, Any]]:
-    """A chart for each hardware, with a mark for each name of a measurement."""
+    """A chart for each hardware and variant, with a mark for each name of a measurement."""
     groups: dict[str, dict[str, list[Measured]]] = defaultdict(dict)
     for one in measured:
-        named, name = groups[one.hardware], one.measurement.name or "measured"
+        named, name = groups[one.target.place], one.measurement.name or "measured"
         known = name in named or len(named) < _MOST_GROUPS - 1
         named.setdefault(name if known else "others", []).append(one)
-    charts = {hardware: _roofline(named) for hardware, named in sorted(groups.items())}
-    return {hardware: chart for hardware, chart in charts.items() if chart}
+    charts = {place: _roofline(named) for place, named in sorted(groups.items())}
+    return {place: chart for place, chart in charts.items() if chart}
 
 
 def _roofline(groups: dict[str, list[Measured]]) -> dict[str, Any] | None:

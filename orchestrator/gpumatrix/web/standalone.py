@@ -19,6 +19,7 @@ _MOST_BENCHMARKS = 1000
 
 
 def render(store: Store, run: Run, past: history.Summary | None) -> str:
+    """The whole HTML, with its styles and scripts inside. ``past`` is the run's history."""
     rows, total = page_queries.tests_of(store, run.id, page_queries.Filter(), 0, _MOST_TESTS)
     measured = run_queries.measured(store, run.id, _MOST_BENCHMARKS)
     style, script = _joined(rendering.STYLES), _joined(rendering.SCRIPTS)
