@@ -19,8 +19,9 @@ from gpumatrix.model import (
 from gpumatrix.model.findings import Speed
 from gpumatrix.model.masking import mask
 from gpumatrix.store import Store
+from gpumatrix.store.run_queries import SuiteTest
 from gpumatrix.summary import wording
-from gpumatrix.summary.run import FAILURES, FLAKY, STALE_RULES, Entry, Section, Summary, log_of
+from gpumatrix.summary.run import Entry, Section, SectionKind, Summary, log_of
 from gpumatrix.summary.status import Tone
 from gpumatrix.text import count
 
@@ -37,11 +38,13 @@ _SECTIONS: dict[FindingKind, tuple[str, Tone]] = {
     FindingKind.FASTER: ("Faster", "good"),
 }
 _SPEED = (FindingKind.SLOWER, FindingKind.INCONCLUSIVE, FindingKind.FASTER)
-_REPLACED = (FAILURES, STALE_RULES, FLAKY)
+_REPLACED = (SectionKind.FAILURES, SectionKind.STALE_RULES, SectionKind.FLAKY)
 
 
 @dataclass(frozen=True)
 class GateSummary(Summary):
+    """A summary whose table of benchmarks sets the base against the head."""
+
     comparisons: Sequence[Comparison] = ()
 
     def benchmark_table(self) -> list[list[str]]:
@@ -60,7 +63,7 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
         by_kind[finding.kind].append(finding)
     sections = [_section(store, run, kind, by_kind[kind], limit) for kind in _SECTIONS]
     sections.insert(2, _remarks(store, run))
-    sections += [each for each in summary.sections if not (findings and each.title in _REPLACED)]
+    sections += [each for each in summary.sections if not (findings and each.kind in _REPLACED)]
     order = [*(kind.value for kind in _SPEED), Speed.SAME]
     timed = sorted(store.comparisons(run.id), key=lambda c: (order.index(c.verdict), c.test))
     tally = Counter({kind: len(by_kind[kind]) for kind in _SECTIONS})
@@ -78,7 +81,8 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
 
 
 def result_of(store: Store, run: Run, finding: Finding) -> Result | None:
-    found = store.results(run.id, suite=finding.suite, test=finding.test, hardware=finding.hardware)
+    """The head's result that a finding is about."""
+    found = store.results(run.id, **finding.key.target._asdict(), test=finding.test)
     return next(iter(list(found)), None)
 
 
@@ -102,13 +106,13 @@ def _section(
     title, tone = _SECTIONS[kind]
     groups = grouped(findings)
     entries = [_entry(store, run, group, tone) for group in groups[:limit]]
-    return Section(title, entries, len(groups) - len(entries))
+    return Section(SectionKind.FINDINGS, title, entries, len(groups) - len(entries))
 
 
 def _entry(store: Store, run: Run, group: Sequence[Finding], tone: Tone) -> Entry:
     first = group[0]
-    where = wording.listed(sorted({finding.hardware for finding in group}))
-    tests = list(dict.fromkeys((finding.suite, finding.test) for finding in group))
+    where = wording.listed(wording.places(finding.key.target for finding in group))
+    tests = list(dict.fromkeys(SuiteTest(finding.suite, finding.test) for finding in group))
     if first.kind in _SPEED:
         return Entry(f"On {where}: {first.message}", tone, tests=tests)
     wants_detail = first.kind in (FindingKind.NEW_FAILURE, FindingKind.FLAKY)
@@ -128,14 +132,14 @@ def _remarks(store: Store, run: Run) -> Section:
     entries = []
     for remark in remarks[:_MOST_REMARKS]:
         headline, *details = remark.split("\n")
-        entries.append(Entry(headline, "warn", tests=[("", detail) for detail in details]))
-    return Section("What is checked", entries, len(remarks) - len(entries))
+        entries.append(Entry(headline, "warn", tests=[SuiteTest("", detail) for detail in details]))
+    return Section(SectionKind.SCOPE, "What is checked", entries, len(remarks) - len(entries))
 
 
 def _row(each: Comparison) -> list[str]:
     cells = [
         f"{wording.without_folders(each.test)} {each.name}".strip(),
-        each.hardware,
+        each.key.target.place,
         wording.duration(each.base_seconds),
         wording.duration(each.head_seconds),
         wording.change(each.ratio),
