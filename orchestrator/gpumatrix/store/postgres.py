@@ -59,7 +59,7 @@ def postgres_engine(location: Location, lock_timeout: float, hurried: Callable[[
 
 class _Server:
     def __init__(self, options: dict[str, Any], hurried: Callable[[], bool]) -> None:
-        self._options = options | {"client_encoding": "utf8"}
+        self._options: dict[str, Any] = options | {"client_encoding": "utf8"}
         self._hurried = hurried
         self._silent_at = -math.inf
 
@@ -119,7 +119,7 @@ class _Server:
 
     def _ask(self, pid: int | None) -> _Answer:
         try:
-            with psycopg.connect(**self._options | {"autocommit": True}) as connection:
+            with psycopg.connect(autocommit=True, **self._options) as connection:
                 at_work = pid is None or connection.execute(_AT_WORK, [pid]).fetchone()
             return _Answer.AT_WORK if at_work else _Answer.CONNECTION_LOST
         except psycopg.errors.ConnectionTimeout:
