@@ -2,7 +2,7 @@
 
 from gpumatrix.matrix.hardware import Hardware
 from gpumatrix.matrix.load import DEFAULT_FILE, load_matrix
-from gpumatrix.matrix.model import Gate, Matrix, Profile, Suite
+from gpumatrix.matrix.model import Gate, Matrix, Profile, Suite, Variant
 from gpumatrix.matrix.rule import Expect, Rule, When
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Profile",
     "Rule",
     "Suite",
+    "Variant",
     "When",
     "load_matrix",
 ]

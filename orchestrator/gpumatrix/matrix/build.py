@@ -12,15 +12,16 @@ from pydantic import ValidationError
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import schema
 from gpumatrix.matrix.hardware import CATALOGUE, FAMILIES, Hardware, family_of, vendor_of, words
-from gpumatrix.matrix.model import Gate, Matrix, Profile, Suite, Threshold
+from gpumatrix.matrix.model import Gate, Matrix, Profile, Suite, Threshold, Variant
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.matrix.source import Node, Problem, read_tree
 from gpumatrix.matrix.values import shown
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.text import choices_hint, count, printable
 
 Place = tuple[str | int, ...]
 _MOST_SHOWN = 10
-_OWNERS = {"hardware": "hardware", "suites": "suite", "profiles": "profile"}
+_OWNERS = {"hardware": "hardware", "variants": "variant", "suites": "suite", "profiles": "profile"}
 _MISSING_HINTS = {
     "version": "start the file with 'version: 1'",
     "threshold": "an entry needs tests and threshold",
@@ -64,13 +65,15 @@ class _Builder:
         self.problems: list[Problem] = []
 
     def matrix(self, file: schema.MatrixFile, path: Path) -> Matrix:
-        self._known = Matrix(path, hardware=self._hardware(file.hardware))
+        variants = {name: self._variant(name, entry) for name, entry in file.variants.items()}
+        self._known = Matrix(path, hardware=self._hardware(file.hardware), variants=variants)
         suites = {name: self._suite(name, entry) for name, entry in file.suites.items()}
         profiles = {name: self._profile(name, one, suites) for name, one in file.profiles.items()}
         rules = tuple(self._rule(("rules", i), entry) for i, entry in enumerate(file.rules))
         self._refuse_duplicate_ids(rules)
         gate = self._gate(file.gate) if file.gate else Gate()
-        return Matrix(path, self._known.hardware, suites, profiles, rules, gate, file.main_branch)
+        hardware = self._known.hardware
+        return Matrix(path, hardware, suites, profiles, rules, gate, file.main_branch, variants)
 
     def _hardware(self, entries: Mapping[str, schema.HardwareEntry]) -> dict[str, Hardware]:
         table = dict(CATALOGUE)
@@ -86,7 +89,16 @@ class _Builder:
             table[name] = _merged(table.get(name) or Hardware(name, device_names=(name,)), entry)
         return table
 
+    def _variant(self, name: str, entry: schema.VariantEntry) -> Variant:
+        return Variant(name, **entry.given(), line=self._tree.at(("variants", name)).line)
+
     def _suite(self, name: str, entry: schema.SuiteEntry) -> Suite:
+        if entry.command and entry.launcher:
+            cause = "'launcher' starts pytest, and 'command' stands in for pytest"
+            self._refuse(("suites", name, "launcher"), cause, "put the launcher into the command")
+        if (entry.gpus or 1) > 1 and not (entry.command or entry.launcher):
+            hint = "give a 'launcher', or mark the tests with @pytest.mark.gpus"
+            self._refuse(("suites", name, "gpus"), "'gpus' is for a launcher or a command", hint)
         hardware = self._hardware_names(("suites", name, "hardware"), entry.hardware)
         line = self._tree.at(("suites", name)).line
         return Suite(name, **{**entry.given(), "hardware": hardware}, line=line)
@@ -101,6 +113,12 @@ class _Builder:
                 self._choice((*place, "affected", suite), "suite", suite, suites): paths
                 for suite, paths in (entry.affected or {}).items()
             },
+            variants=self._choices(
+                (*place, "variants"), "variant", entry.variants or (), self._known.known_variants
+            ),
+            autotune=Autotune(entry.autotune) if entry.autotune else None,
+            reuse=bool(entry.reuse),
+            record_inputs=bool(entry.record_inputs),
         )
 
     def _rule(self, place: Place, entry: schema.RuleEntry) -> Rule:

@@ -11,7 +11,23 @@ from gpumatrix import defaults
 from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, words
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
-from gpumatrix.model import Device, Facts
+from gpumatrix.model import DEFAULT_VARIANT, Device, Facts
+from gpumatrix.model.autotune import Autotune
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """One way to run every suite: an interpreter, variables and arguments."""
+
+    name: str
+    python: str | None = None  # none: the hardware's
+    env: Mapping[str, str] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+    line: int = field(default=0, compare=False)
+
+
+#: These can be named without being declared. A variant of the same name in the file wins.
+BUILT_IN_VARIANTS: Mapping[str, Variant] = {DEFAULT_VARIANT: Variant(DEFAULT_VARIANT)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +41,10 @@ class Suite:
     timeout: float | None = None  # seconds, for one test
     hardware: tuple[str, ...] = ()  # none: any
     line: int = field(default=0, compare=False)
+    launcher: tuple[str, ...] = ()  # the words of a command that starts pytest's ranks
+    gpus: int = 1  # the devices that the launcher or the command gets
+    command: str | None = None  # a shell command that stands in for pytest
+    artifacts: tuple[str, ...] = ()  # patterns of the files to keep, from the root
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +54,10 @@ class Profile:
     suites: tuple[str, ...] = ()  # none: all
     #: For a gate: the patterns of the paths that can affect each suite.
     affected: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    variants: tuple[str, ...] = ()  # none: all that the file declares
+    autotune: Autotune | None = None  # none: the profile does not say
+    reuse: bool = False
+    record_inputs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +91,12 @@ class Matrix:
     rules: tuple[Rule, ...] = ()
     gate: Gate = field(default_factory=Gate)
     main_branch: str | None = None  # None: git and the store decide
+    variants: Mapping[str, Variant] = field(default_factory=dict)  # those that the file declares
+
+    @property
+    def known_variants(self) -> dict[str, Variant]:
+        """All that can be named: the declared ones, and then the built-in ones."""
+        return {**self.variants, **BUILT_IN_VARIANTS, **self.variants}
 
     def hardware_name(self, text: str) -> str | None:
         """The name under which the matrix knows "h100", "MI300X" or "NVIDIA L4"."""

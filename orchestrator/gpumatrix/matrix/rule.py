@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from enum import StrEnum
 from typing import Any
 
+from gpumatrix.compat import StrEnum
 from gpumatrix.matrix.patterns import Patterns, matches
 from gpumatrix.model import Facts
 

@@ -68,6 +68,14 @@ class HardwareEntry(_Section):
     workers: v.Count = _key("Test processes to a device.")
 
 
+class VariantEntry(_Section):
+    """One way to run the suites, such as with a nightly torch or another back end."""
+
+    python: v.Text = _key("The interpreter that runs the tests. Default: the hardware's.")
+    env: dict[v.Variable, v.Verbatim] = _key("Variables for the tests of this variant.")
+    args: v.Arguments = _key("More arguments for pytest.")
+
+
 class SuiteEntry(_Section):
     """Tests that are collected and run together."""
 
@@ -78,16 +86,24 @@ class SuiteEntry(_Section):
     setup: v.Text = _key("A shell command that runs before the suite, such as a build.")
     timeout: v.Seconds = _key("The time that one test may take.")
     hardware: v.Names = _key("The suite runs on this hardware only.")
+    launcher: v.Arguments = _key("Starts pytest's ranks, such as torchrun --nproc-per-node 2.")
+    gpus: v.Count = _key("The devices that the launcher or the command gets. Default: 1.")
+    command: v.Text = _key("A shell command in place of pytest. It writes $GPUMATRIX_JUNIT.")
+    artifacts: v.InnerPatterns = _key("Patterns of files to bring back from the nodes.")
 
 
 class ProfileEntry(_Section):
-    """A selection of hardware and suites, for --profile."""
+    """A selection of hardware, variants and suites, for --profile."""
 
     hardware: v.Names = _key("Default: whatever the pool has.")
     suites: v.Names = _key("Default: all.")
     affected: dict[v.Name, v.SomePatterns] = _key(
         "For a gate: by suite, the paths whose change makes it run."
     )
+    variants: v.Names = _key("Default: all that the file declares.")
+    autotune: v.Tuning = _key("How Triton's autotuners choose a config. Default: full.")
+    reuse: v.Flag = _key("For a gate: do not run a test whose inputs are unchanged.")
+    record_inputs: v.Flag = _key("Note what each test depends on, for a gate to reuse.")
 
 
 class Conditions(_Section):
@@ -169,6 +185,7 @@ class MatrixFile(_Section):
         _HardwareTable,
         BeforeValidator(_hardware_table, json_schema_input_type=_HardwareTable | v.Names),
     ] = _key("Adds to, or overrides, the built-in catalogue.", {})
+    variants: dict[v.Name, VariantEntry] = _key("By name. Without any, there is 'default'.", {})
     suites: dict[v.Name, SuiteEntry] = _key("By name.", {})
     profiles: dict[v.Name, ProfileEntry] = _key("By name.", {})
     rules: Annotated[list[RuleEntry], _entries(RuleEntry)] = _key("What is expected where.", [])

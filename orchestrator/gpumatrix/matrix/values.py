@@ -15,6 +15,7 @@ from gpumatrix.matrix.hardware import VENDORS
 from gpumatrix.matrix.rule import Expect
 from gpumatrix.matrix.source import Bare, Problem
 from gpumatrix.matrix.versions import parse_range
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.tracks import BRANCH_HINT, is_branch_name
 from gpumatrix.text import choices_hint
 
@@ -82,6 +83,13 @@ def _path_pattern(value: object) -> str:
     if "[" not in path:  # parameter ids hold backslashes of their own
         path = path.replace("\\", "/")
     return re.sub(r"^(\./)+(?=.)", "", path) + separator + rest
+
+
+def _inner_pattern(value: object) -> str:
+    if (pattern := _path_pattern(value)).startswith(("/", "~")) or ".." in pattern.split("/"):
+        hint = "give a pattern from the project's root, such as 'dumps/*.pt'"
+        raise Problem(f"{shown(pattern)} is outside the project", hint)
+    return pattern
 
 
 def _one_of(what: str, choices: Collection[str]) -> Callable[[object], str]:
@@ -268,6 +276,7 @@ def _words(choices: Collection[str]) -> list[dict[str, Any]]:
 _SCALAR = ["string", "number", "boolean"]
 _NUMERIC = ["number", "string"]
 _KINDS = ("test", "benchmark")
+_AUTOTUNES = tuple(mode.value for mode in Autotune)
 _EXPECTS = tuple(expect.value for expect in Expect)
 
 Text = Annotated[str, _read(text, type=_SCALAR)]
@@ -276,6 +285,8 @@ Name = Annotated[str, _read(name, type=_SCALAR)]
 Branch = Annotated[str, _read(_branch, type=_SCALAR)]
 RuleId = Annotated[str, _read(_rule_id, type=_SCALAR)]
 Pattern = Annotated[str, _read(_path_pattern, type=_SCALAR)]
+InnerPattern = Annotated[str, _read(_inner_pattern, type=_SCALAR)]
+Tuning = Annotated[str, _read(_one_of("autotune", _AUTOTUNES), anyOf=_words(_AUTOTUNES))]
 Vendor = Annotated[str, _read(_one_of("vendor", VENDORS), anyOf=_words(VENDORS))]
 Kind = Annotated[str, _read(_one_of("kind", _KINDS), anyOf=_words(_KINDS))]
 Expectation = Annotated[str, _read(_one_of("expectation", _EXPECTS), anyOf=_words(_EXPECTS))]
@@ -297,6 +308,7 @@ Texts = Annotated[tuple[Text, ...], _list(listed, Text)]
 Names = Annotated[tuple[Name, ...], _list(_names, Name)]
 Arguments = Annotated[tuple[Verbatim, ...], _list(_arguments, Verbatim)]
 Patterns = Annotated[tuple[Pattern, ...], _list(listed, Pattern)]
+InnerPatterns = Annotated[tuple[InnerPattern, ...], _list(listed, InnerPattern)]
 SomePatterns = Annotated[tuple[Pattern, ...], _list(_some, Pattern)]
 SomeNames = Annotated[tuple[Name, ...], _list(lambda v: _some(_names(v)), Name)]
 Vendors = Annotated[tuple[Vendor, ...], _list(lambda v: _some(_names(v)), Vendor)]

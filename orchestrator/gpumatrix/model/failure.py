@@ -8,9 +8,9 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
-from enum import StrEnum
 from typing import Any, NamedTuple
 
+from gpumatrix.compat import StrEnum
 from gpumatrix.model.masking import ErrorSize, mask
 from gpumatrix.model.outcomes import BAD_OUTCOMES, Outcome
 from gpumatrix.text import clean

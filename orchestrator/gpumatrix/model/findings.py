@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from gpumatrix.compat import StrEnum
 from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target
 
 

@@ -6,9 +6,9 @@ A *worker* is one pytest process, known by a number that is never used twice in 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from enum import StrEnum
 from typing import NamedTuple
 
+from gpumatrix.compat import StrEnum
 from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.results import Phase

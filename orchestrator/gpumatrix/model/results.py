@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 
+from gpumatrix.compat import StrEnum
 from gpumatrix.model.devices import Facts
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
+from gpumatrix.compat import StrEnum
 from gpumatrix.model.keys import DEFAULT_VARIANT
 from gpumatrix.model.outcomes import Verdict
 
