@@ -13,6 +13,7 @@ from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
+from gpumatrix.engine.recorders import Recorder
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
@@ -59,6 +60,7 @@ class Execution:
         self._scheduler = Scheduler(limits, policy, pool_state.ids)
         self._scheduler.quarantined = pool_state.quarantined
         self.device_time = DeviceTimeTracker()
+        self.recorders: Sequence[Recorder] = ()
         self._devices: dict[str, Device] = {}
         self._workers: dict[int, Device] = {}
         self._held: set[str] = set()
@@ -93,6 +95,8 @@ class Execution:
             raise
         finally:
             self._state.cluster.demand(())
+        for recorder in self.recorders:
+            recorder.close()
         self._report_refusals()
         self._flush()
 
@@ -115,6 +119,8 @@ class Execution:
                     self._join(event)
                 elif isinstance(event, NodeDown):
                     self._lose(event)
+                elif isinstance(event, m.Recorded):
+                    self._take(event)
                 else:
                     self._note(event)
                     self._scheduler.handle(event, self._now)
@@ -167,6 +173,13 @@ class Execution:
         elif isinstance(event, m.Inspected):
             self._state.inspected.add(event.device)
 
+    def _take(self, event: m.Recorded) -> None:
+        if device := self._workers.get(event.worker):
+            launch = self._launches.of_worker[event.worker]
+            for record in event.records:
+                for recorder in self.recorders:
+                    recorder.take(launch, device, record)
+
     def _worker_ended(self, worker: int) -> None:
         del self._workers[worker]
         self._launches.ended(worker)
@@ -198,7 +211,9 @@ class Execution:
             device = self._workers[output.worker] = self._devices[output.devices[0]]
             share = len(output.devices) if output.alone else 1 / device.workers
             self.device_time.worker_began(output.worker, share, output.is_retry, self._now)
-            self._send(device, self._launches.start(output, device))
+            start = self._launches.start(output, device)
+            given = [i for one in self.recorders for i in one.instructions(start.launch, device)]
+            self._send(device, start._replace(instructions=tuple(given)))
         elif isinstance(output, m.Release):
             self._release(self._devices[output.device])
         elif isinstance(output, m.Acquire):

@@ -19,10 +19,12 @@ from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.fingerprinting import Fingerprinter
+from gpumatrix.engine.job_recorders import recorders_for
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
+from gpumatrix.engine.recorders import JobContext
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
@@ -325,6 +327,16 @@ class Session:
         execution = Execution(
             self._state, self.request, job, policy, buffer, sink, launches, progress, fingerprinter
         )
+        context = JobContext(
+            request=self.request,
+            job=job,
+            suites={**self.suites, **job.settings},
+            store=self.store if self._with_store else None,
+            run_id=sink.run.id if isinstance(sink, StoreSink) else None,
+            simulated=simulated,
+            tell=buffer.tell,
+        )
+        execution.recorders = recorders_for(context)
         used = [d for d in self.devices if d.hardware in targets.hardware]
         execution.device_time.add_startup(self._startup * len(used))
         self._startup = 0.0

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpumatrix.compat import StrEnum
 from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.results import Phase
 
@@ -38,6 +39,7 @@ class Launch(NamedTuple):
     collect_timeout: float
     threads: int | None  # for each process, unless the environment says otherwise
     run_uid: str
+    autotune: Autotune = Autotune.FULL
 
 
 class Planned(NamedTuple):
@@ -81,6 +83,7 @@ class Start(NamedTuple):
     number: int  # the N of xdist's "gwN"
     numbers: int
     sharing: int  # processes that may share the device
+    instructions: tuple[object, ...] = ()  # from the job's recorders
 
 
 class Describe(NamedTuple):
@@ -198,6 +201,13 @@ class Collected(NamedTuple):
     rootdir: str = "."  # what ids are relative to, from the source's root
 
 
+class Recorded(NamedTuple):
+    """For the job's recorders. The scheduler does not see it."""
+
+    worker: int
+    records: tuple[object, ...]
+
+
 class BatchWanted(NamedTuple):
     """A worker has begun all that it was given."""
 
@@ -251,5 +261,14 @@ class Exited(NamedTuple):
 
 
 Event = (
-    Leased | Contested | Inspected | Ready | Collected | BatchWanted | Finished | Returned | Exited
+    Leased
+    | Contested
+    | Inspected
+    | Ready
+    | Collected
+    | BatchWanted
+    | Finished
+    | Returned
+    | Exited
+    | Recorded
 )

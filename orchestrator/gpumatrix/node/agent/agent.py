@@ -219,9 +219,8 @@ class Agent:
             for _ in range(_SPAWN_TRIES):
                 if start.worker not in self._workers:
                     break
-                if exited := await self._spawn(
-                    server, Spawn(start, source, own, basetemp, bool(cards))
-                ):
+                spawn = Spawn(start, source, own, basetemp, bool(cards), str(self.host.cache))
+                if exited := await self._spawn(server, spawn):
                     return exited
                 _log.info("worker %d did not come up; trying its fork server again", start.worker)
                 await asyncio.sleep(_TICK)

@@ -28,6 +28,7 @@ class Spawn(NamedTuple):
     env: Mapping[str, str]
     basetemp: str
     has_gpu: bool
+    cache: str = ""  # the node's cache folder
 
 
 class Import(NamedTuple):

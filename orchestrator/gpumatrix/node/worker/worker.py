@@ -11,6 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Generator
 from os import getpid, read  # bound here, like the clocks: tests patch what they like
+from pathlib import Path
 from time import perf_counter, time
 from traceback import format_exception, format_exception_only
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from gpumatrix.model import BAD_OUTCOMES, Outcome
-from gpumatrix.model.messages import BatchWanted, Collected, Describe, Finished, Ready
+from gpumatrix.model.messages import BatchWanted, Collected, Describe, Finished, Ready, Recorded
 from gpumatrix.model.results import Phase
 from gpumatrix.node.process.wire import (
     STACK_SIGNAL,
@@ -34,9 +35,11 @@ from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.xdist_role import XdistRole
 from gpumatrix.plugin import main as plugin
+from gpumatrix.plugin import triton as triton_hooks
 from gpumatrix.plugin.facts import with_versions
 from gpumatrix.plugin.outcomes import Tally
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT
+from gpumatrix.plugin.records import Records
 from gpumatrix.plugin.signatures import Signatures
 from gpumatrix.text import clean, file_of, printable
 
@@ -69,6 +72,7 @@ def run(spawn: Spawn, channel: int, tokens: int) -> int:
     arguments = ["-p", "no:gpumatrix", "--no-header", "--no-summary"]
     sys.argv = ["pytest", *arguments, *spawn.start.launch.arguments]
     worker = Worker(spawn, agent, tokens, role, watcher)
+    triton_hooks.watch(worker.records)
     return int(
         pytest.main(
             sys.argv[1:], plugins=[plugin, pytest_benchmark, role, worker.signatures, worker]
@@ -98,6 +102,7 @@ class Worker:
         self._files: dict[str, Finished] = {}
         self._tally = Tally()
         self.signatures = Signatures([spawn.source.root, spawn.source.project], spawn.basetemp)
+        self.records = Records(spawn.start.instructions, Path(spawn.cache))
         self._next: list[_Case | None] = []
         self._maxfail = 0
         self._skipped = False
@@ -177,19 +182,20 @@ class Worker:
             gc.set_threshold(self._gc_threshold)
         facts = with_versions(self._spawn.start.launch.facts)
         seconds = _CLOCKS[0]() - self._collection_began
-        self._send(Ready(self._id, facts, seconds, installation.fingerprint()))
+        self._send(*self._recorded(), Ready(self._id, facts, seconds, installation.fingerprint()))
         case = self._take() if self._await_batch() else None
         news: list[object] = []
         while case is not None:
             # One write ends a test and begins the next: no moment belongs to neither.
             self._send(*news, Started(case.test, _own_timeout(case.item)))
             finished = self._run(case)
-            news = [finished]
+            news = [*self._recorded(), finished]
             if finished.outcome is Outcome.FAULTED:
-                self._send(finished, Leaving(None))
+                self._send(*news, Leaving(None))
                 os._exit(0)  # tearing down on a broken device only adds errors
             case = self._next.pop() if self._next else self._take()
         blind = self._spawn.has_gpu and self._skipped
+        news += self._recorded()
         self._send(*news, Leaving(device_state.why_invisible() if blind else None))
         return True
 
@@ -285,6 +291,10 @@ class Worker:
             self._send(Collected(self._id, tests, [*self._files.values()], self._maxfail, rootdir))
         self._batch = deque(message.tests)
         return bool(self._batch)
+
+    def _recorded(self) -> list[object]:
+        records = self.records.take()
+        return [Recorded(self._id, records)] if records else []
 
     def _send(self, *messages: object) -> None:
         if getpid() != self._pid:  # a test forked, and its child has come back into pytest

@@ -1,0 +1,60 @@
+"""The driver's side of what workers record beside outcomes, such as the kernels they compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpumatrix.engine.request import Job, Request
+from gpumatrix.matrix import Suite
+from gpumatrix.model import Device, Incident, IncidentKind
+from gpumatrix.model.kernels import Unsupported
+from gpumatrix.model.messages import Launch
+
+if TYPE_CHECKING:
+    from gpumatrix.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobContext:
+    """What a recorder may know of its job."""
+
+    request: Request
+    job: Job
+    suites: Mapping[str, Suite]
+    store: Store | None
+    run_id: int | None  # None for a job that is not stored
+    simulated: bool
+    tell: Callable[[Incident], None]
+
+
+class Recorder:
+    """Serves one job. Its counterpart in a worker is ``gpumatrix.plugin.records.Records``."""
+
+    def instructions(self, launch: Launch, device: Device) -> Iterable[object]:
+        """For a worker that is about to start."""
+        return ()
+
+    def take(self, launch: Launch, device: Device, record: object) -> None:
+        """Every recorder is shown every record, before the outcome of the test that made it."""
+
+    def close(self) -> None:
+        """The job has ended, perhaps early."""
+
+
+class UnsupportedNotes(Recorder):
+    """Says once what the workers had to do without."""
+
+    def __init__(self, context: JobContext) -> None:
+        self._tell = context.tell
+        self._told: set[Unsupported] = set()
+
+    def take(self, launch: Launch, device: Device, record: object) -> None:
+        if isinstance(record, Unsupported) and record not in self._told:
+            self._told.add(record)
+            message = (
+                f"Triton {record.version} differs from those that gpumatrix knows "
+                f"({record.missing}), so tests run normally, without {record.purpose}"
+            )
+            self._tell(Incident(IncidentKind.NOTE, message))
