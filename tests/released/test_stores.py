@@ -62,6 +62,12 @@ def assert_whole(location, before):
 
 def assert_reports_as_released(location):
     released, today = kept(f"{dialect(location)}.json.gz"), observe.reports(location)
+    # Two corrections. The release compared run 10, of another branch and profile, with the
+    # nightlies, and gave it the label of the main branch.
+    assert released["runs"]["10"].pop("history")["runs"] == 10
+    assert today["runs"]["10"]["history"]["runs"] == 1
+    for row in (row for table in released["tables"].values() for row in table):
+        row["profile"] += ":branch" if row["run"] == "10" else ""
     for part in ("runs", "tables"):
         assert list(lost(released[part], today[part], part)) == []
     assert keys(released["history"]) - keys(today["history"]) == set()
