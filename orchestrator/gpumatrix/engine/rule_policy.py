@@ -74,7 +74,12 @@ class RulePolicy:
                 runnable.append(test)
         first = self._job.first
         rank = (lambda test: first(ResultKey(target, test))) if first else None
-        return Selection(runnable, self._durations(target), rank)
+        ordered = [
+            test
+            for test in collected.tests
+            if test.ordered and not self._judge.skip_rule(test.id, test.params, facts)
+        ]
+        return Selection(runnable, self._durations(target), rank, ordered)
 
     def wants_retry(self, test: Planned, attempt: Attempt) -> bool:
         facts = attempt.facts or Facts("")

@@ -51,6 +51,7 @@ class Planned(NamedTuple):
     gpus: int = 1
     exclusive: bool = False
     group: str | None = None  # tests of one group share a process, in order
+    ordered: bool = False  # it relies on the earlier tests of its group having run
 
 
 # From the driver to an agent.

@@ -14,6 +14,7 @@ from gpumatrix.scheduler import retries
 from gpumatrix.scheduler.devices import DeviceTable
 from gpumatrix.scheduler.diagnosis import is_bad
 from gpumatrix.scheduler.placement import place, widest
+from gpumatrix.scheduler.sequences import Sequences
 from gpumatrix.scheduler.startup_failures import StartupFailures, attempt_of, incidents_of
 from gpumatrix.scheduler.state import (
     DeviceState,
@@ -184,7 +185,8 @@ class Scheduler:
         queue.planned = True
         self._changed[group.name] = group
         self._workers.retry_early |= bool(collected.maxfail)
-        tests, durations, rank = self._policy.select(queue.target, collected, worker.facts)
+        tests, durations, rank, ordered = self._policy.select(queue.target, collected, worker.facts)
+        queue.sequences = Sequences(ordered)
         for file in collected.files:
             attempt = file.attempt(worker.devices[0].id, worker.facts)
             self._emit(
@@ -211,9 +213,13 @@ class Scheduler:
             worker.went_wrong = True
             discount = self._discount(worker, attempt) or discount
             self._changed[queue.target.hardware] = self._groups[queue.target.hardware]
+            if case.replay or not discount:
+                queue.sequences.note(case.planned, attempt.outcome)
         if rerun is not None:
             if case is rerun.case:
                 self._end_rerun(worker, rerun, attempt, discount)
+        elif case.replay:
+            pass
         elif discount and self._retries.discount(case, attempt, discount):
             queue.put_back([case])
         else:

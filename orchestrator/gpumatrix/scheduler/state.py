@@ -11,6 +11,7 @@ from gpumatrix import defaults
 from gpumatrix.model import Attempt, Device, Facts, Incident, Outcome, Target
 from gpumatrix.model import messages as m
 from gpumatrix.scheduler.backlog import Backlog
+from gpumatrix.scheduler.sequences import Sequences
 from gpumatrix.text import file_of
 
 
@@ -20,6 +21,7 @@ class Selection(NamedTuple):
     tests: Sequence[m.Planned]
     durations: Mapping[str, float] = {}
     rank: Callable[[str], Any] | None = None  # if given, smaller ranks run first
+    ordered: Sequence[m.Planned] = ()  # all that may run ahead of a test that relies on them
 
 
 class Policy(Protocol):
@@ -97,6 +99,7 @@ class ScheduledTest:
     estimate: float | None = None
     alone: bool = False
     attempts: tuple[Attempt, ...] = ()
+    replay: bool = False  # it runs only for the sake of a later test, and gets no result
 
     @property
     def file(self) -> str:
@@ -209,6 +212,7 @@ class TargetQueue:
     recalled: set[int] = field(default_factory=set)
     skip_files: frozenset[str] = frozenset()
     barred: set[str] = field(default_factory=set)  # devices on which it cannot start
+    sequences: Sequences = field(default_factory=Sequences)
 
     def backlog(self, width: int) -> Backlog:
         if width not in self.backlogs:
@@ -216,6 +220,7 @@ class TargetQueue:
         return self.backlogs[width]
 
     def put_back(self, cases: Sequence[ScheduledTest]) -> None:
+        cases = [case for case in cases if not case.replay]
         for width in {width_of(case) for case in cases}:
             self.backlog(width).put_back(case for case in cases if width_of(case) == width)
 

@@ -41,7 +41,8 @@ class WorkerTable:
             queue.starting[worker.width] += 1
         else:
             group.reruns.remove(rerun)
-            files = None if rerun.whole_collection else frozenset({rerun.case.file})
+            whole = rerun.whole_collection or rerun.case.planned.ordered
+            files = None if whole else frozenset({rerun.case.file})
         reason = _reason_to_start(worker)
         ids = tuple(device.id for device in devices)
         self._emit(
@@ -93,6 +94,8 @@ class WorkerTable:
             return
         del queue.waiting[worker.id]
         self._no_longer_starting(worker)
+        if batch and batch[-1].planned.ordered:
+            batch = _with_earlier_tests(worker, batch)
         worker.batch.extend(batch)
         worker.leaving = not batch
         if batch:
@@ -170,6 +173,13 @@ class WorkerTable:
         if not worker.has_had_batch and worker.rerun is None:
             worker.queue.starting[worker.width] -= 1
         worker.has_had_batch = True
+
+
+def _with_earlier_tests(worker: Worker, batch: list[ScheduledTest]) -> list[ScheduledTest]:
+    queue, given = worker.queue, {case.planned.id: case for case in batch}
+    ran = [*worker.ran, *(case.planned for case in worker.batch)]
+    tests = queue.sequences.filled([case.planned for case in batch], ran)
+    return [given.pop(test.id, None) or ScheduledTest(queue, test, replay=True) for test in tests]
 
 
 def _reason_to_start(worker: Worker) -> str:

@@ -36,6 +36,7 @@ from gpumatrix.node.process.wire import (
     Capturing,
     Channel,
     Collecting,
+    Deadline,
     Leaving,
     Preload,
     ProcessEnded,
@@ -152,6 +153,7 @@ class Supervisor:
         self._stage, self._subject, self._since = stage, subject, time.time()
         self._allowance = allowance
         self._deadline = time.monotonic() + allowance
+        self._at_start = self._deadline, allowance
 
     def _read_control(self) -> None:
         try:
@@ -188,6 +190,10 @@ class Supervisor:
                 self._enter(Stage.TEST, test, max(launch.timeout, (own or 0) * 1.1))
                 self._history.append((self._since, test))
                 self._output.clear()
+            case Deadline(seconds) if self._stage is Stage.TEST and self._end is None:
+                self._shorten(seconds)
+            case Deadline():
+                pass
             case Finished():
                 self._stage, self._subject = Stage.WAIT, None
                 self._emit(message)
@@ -209,6 +215,13 @@ class Supervisor:
                 ):
                     self._deadline = None  # it waits for the driver
                 self._emit(message)
+
+    def _shorten(self, seconds: float | None) -> None:
+        """To a plugin's own limit, or back to what the test had at its start."""
+        ends, allowance = self._at_start
+        if seconds is not None:
+            ends, allowance = min((ends, allowance), (time.monotonic() + seconds, seconds))
+        self._deadline, self._allowance = ends, allowance
 
     def _read_output(self) -> bool:
         try:

@@ -69,6 +69,12 @@ class Started(NamedTuple):
     timeout: float | None  # the test's own, where it is marked with one
 
 
+class Deadline(NamedTuple):
+    """A plugin gives the running test so many seconds from now; None takes that back."""
+
+    seconds: float | None
+
+
 class Leaving(NamedTuple):
     invisible: str | None
 

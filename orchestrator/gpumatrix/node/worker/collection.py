@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pytest
 
 from gpumatrix.model.messages import Planned
+from gpumatrix.node.worker.ordering import joined, ordered_links
 from gpumatrix.node.worker.xdist_role import group_of
 from gpumatrix.plugin.marks import gpus_of
 from gpumatrix.plugin.params import params_hash, params_of
@@ -32,8 +33,8 @@ class Collection:
 
     def describe(self, dist: str) -> list[Planned]:
         hashes = {test: mark for name in self._cases for mark, test in self._hashes(name).items()}
-        return [
-            Planned(
+        planned = {
+            test: Planned(
                 test,
                 hashes[test],
                 params_of(item),
@@ -42,7 +43,26 @@ class Collection:
                 group_of(item, dist),
             )
             for test, item in self._items.items()
-        ]
+        }
+        for tests in self._sequences(planned):
+            gpus = max(planned[test].gpus for test in tests)  # one process runs them all
+            for test in tests:
+                planned[test] = planned[test]._replace(gpus=gpus, group=tests[0], ordered=True)
+        return list(planned.values())
+
+    def _sequences(self, planned: Mapping[str, Planned]) -> list[list[str]]:
+        """The tests that rely on each other, together with the groups that they are in."""
+        links = [link for link in ordered_links(list(self._items.values())) if len(link) > 1]
+        groups: dict[str, list[pytest.Item]] = defaultdict(list)
+        for test, one in planned.items() if links else ():
+            if one.group is not None:
+                groups[one.group].append(self._items[test])
+        leader = joined([*links, *groups.values()])
+        sequences: dict[pytest.Item, list[str]] = {leader[link[0]]: [] for link in links}
+        for test, item in self._items.items():
+            if leader.get(item) in sequences:
+                sequences[leader[item]].append(test)
+        return list(sequences.values())
 
     def find(self, test: str, mark: int) -> pytest.Item | None:
         """The case with the planned parameter values, whatever id it got in this process.

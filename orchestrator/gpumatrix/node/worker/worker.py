@@ -33,6 +33,7 @@ from gpumatrix.node.process.wire import (
 from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
 from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.redirect import Redirect
+from gpumatrix.node.worker.thread_timeout import ThreadTimeout
 from gpumatrix.node.worker.xdist_role import XdistRole
 from gpumatrix.plugin import main as plugin
 from gpumatrix.plugin import triton as triton_hooks
@@ -116,6 +117,7 @@ class Worker:
         if config.option.collectonly:
             raise pytest.UsageError("--collect-only runs nothing; use pytest itself for that")
         self._session = session
+        config.pluginmanager.register(ThreadTimeout(self._send))
         self._maxfail, config.option.maxfail = config.option.maxfail or 0, 0  # the driver's job
         with contextlib.suppress(AttributeError, AssertionError):
             config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: SIM115
