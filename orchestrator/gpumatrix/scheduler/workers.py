@@ -179,7 +179,7 @@ def _with_earlier_tests(worker: Worker, batch: list[ScheduledTest]) -> list[Sche
     queue, given = worker.queue, {case.planned.id: case for case in batch}
     ran = [*worker.ran, *(case.planned for case in worker.batch)]
     tests = queue.sequences.filled([case.planned for case in batch], ran)
-    return [given.pop(test.id, None) or ScheduledTest(queue, test, replay=True) for test in tests]
+    return [given.get(test.id) or ScheduledTest(queue, test, replay=True) for test in tests]
 
 
 def _reason_to_start(worker: Worker) -> str:
