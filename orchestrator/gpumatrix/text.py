@@ -62,6 +62,14 @@ def figure(value: float | None) -> str:
     return f"{value:,.{decimals}f}"
 
 
+def size(length: int) -> str:
+    """A number of bytes: "17 B", "1.5 KiB", "64 MiB"."""
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if length >> shift:
+            return f"{round(length / (1 << shift), 1):g} {unit}"
+    return f"{length} B"
+
+
 def duration(seconds: float) -> str:
     if not math.isfinite(seconds):
         return ""

@@ -122,6 +122,8 @@ class Execution:
                 elif isinstance(event, m.Recorded):
                     self._take(event)
                 else:
+                    for recorder in self.recorders:
+                        event = recorder.amend(event)
                     self._note(event)
                     self._scheduler.handle(event, self._now)
             self._now = time.monotonic()

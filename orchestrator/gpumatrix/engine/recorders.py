@@ -10,7 +10,7 @@ from gpumatrix.engine.request import Job, Request
 from gpumatrix.matrix import Suite
 from gpumatrix.model import Device, Incident, IncidentKind
 from gpumatrix.model.kernels import Unsupported
-from gpumatrix.model.messages import Launch
+from gpumatrix.model.messages import Event, Launch
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -38,6 +38,10 @@ class Recorder:
 
     def take(self, launch: Launch, device: Device, record: object) -> None:
         """Every recorder is shown every record, before the outcome of the test that made it."""
+
+    def amend(self, event: Event) -> Event:
+        """The event as the scheduler is to see it, with what earlier records add to it."""
+        return event
 
     def close(self) -> None:
         """The job has ended, perhaps early."""

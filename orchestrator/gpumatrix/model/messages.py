@@ -12,6 +12,7 @@ from gpumatrix.compat import StrEnum
 from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.failure import FailureSignature
+from gpumatrix.model.files import Artifact
 from gpumatrix.model.results import Phase
 
 
@@ -40,6 +41,12 @@ class Launch(NamedTuple):
     threads: int | None  # for each process, unless the environment says otherwise
     run_uid: str
     autotune: Autotune = Autotune.FULL
+    launcher: tuple[str, ...] = ()  # starts pytest once for each rank
+    command: str | None = None  # runs in place of pytest
+    gpus: int = 1  # for each worker
+    artifacts: tuple[str, ...] = ()  # patterns, from the source's root
+    artifact_limit: int = 0  # bytes at a time; with none, no artifact is sent
+    live: bool = False  # whether output goes to the driver as it comes
 
 
 class Planned(NamedTuple):
@@ -176,6 +183,7 @@ class Finished(NamedTuple):
     measurements: tuple[Measurement, ...] = ()
     properties: Mapping[str, str] = {}
     signature: FailureSignature | None = None
+    artifacts: tuple[Artifact, ...] = ()  # filled in by the driver
 
     def attempt(self, device: str, facts: Facts | None) -> Attempt:
         return Attempt(
@@ -191,6 +199,7 @@ class Finished(NamedTuple):
             self.measurements,
             self.properties,
             self.signature,
+            artifacts=self.artifacts,
         )
 
 
@@ -259,6 +268,7 @@ class Exited(NamedTuple):
     invisible: str | None = None  # why the process could not see its GPU
     facts: Facts | None = None  # for a process that did not live to tell its own
     signature: FailureSignature | None = None  # of a crash or a timeout
+    artifacts: tuple[Artifact, ...] = ()  # of the test that it ended in; filled in by the driver
 
 
 Event = (

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from gpumatrix.compat import StrEnum
 from gpumatrix.model.devices import Facts
 from gpumatrix.model.failure import FailureSignature
+from gpumatrix.model.files import Artifact
 from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target
 from gpumatrix.model.outcomes import BAD_OUTCOMES, Outcome
 
@@ -70,6 +71,7 @@ class Attempt:
     measurements: tuple[Measurement, ...] = ()
     properties: Mapping[str, str] = field(default_factory=dict)  # from record_property
     signature: FailureSignature | None = None  # as the node made it; read it through ``failure``
+    artifacts: tuple[Artifact, ...] = ()
 
     @property
     def failure(self) -> FailureSignature | None:
