@@ -95,7 +95,7 @@ def explain(
 
     loaded = load_matrix(matrix)
     local = choose_hardware(loaded, discover(), hardware)
-    facts = dataclasses.replace(local.facts(), **_versions(fact))
+    facts = dataclasses.replace(local.facts(), **_versions(fact))  # type: ignore[arg-type]
     test = test.removeprefix("./")
     params: Mapping[str, str] | None = _pairs("--param", param) or None
     if params is None and any(rule.params and rule.names(test) for rule in loaded.rules):

@@ -41,6 +41,10 @@ BranchName = Annotated[
 SuiteNames = Annotated[
     list[str] | None, typer.Option("--suite", metavar="A,B", help="Suites of the matrix.")
 ]
+VariantNames = Annotated[
+    list[str] | None,
+    typer.Option("--variant", metavar="A,B", help="Default: the profile's, or all of the matrix."),
+]
 HardwareNames = Annotated[
     list[str] | None,
     typer.Option("--hardware", metavar="A,B", help="Default: whatever the pool has."),
@@ -126,6 +130,7 @@ class _Shared:
     matrix: options.MatrixFile = None
     profile: ProfileName = None
     suite: SuiteNames = None
+    variant: VariantNames = None
     hardware: HardwareNames = None
     address: Address = None
     simulate: Simulate = None
@@ -207,6 +212,7 @@ def request_from(context: typer.Context) -> "Request":
         matrix=given["matrix"] and Path(given["matrix"]),
         log=given["log"] and Path(given["log"]),
         suites=names(given["suite"]),
+        variants=names(given["variant"]),
         hardware=names(given["hardware"]),
         outputs=[Path(file) for file in files if file],
     )

@@ -42,6 +42,7 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Tar
         heartbeat=now,
         hardware=tuple(targets.hardware),
         suites=tuple(targets.suites),
+        variants=tuple(targets.variants),
         request={**resume.remember(request, checkout), "reproduce": reproduce},
         rules=tuple(rule.as_json() for rule in (job.matrix or matrix).rules),
     )

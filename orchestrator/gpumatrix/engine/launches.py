@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import heapq
 import uuid
-from collections.abc import Mapping
 
 from gpumatrix import defaults
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.request import Job, Request
-from gpumatrix.matrix import Suite
+from gpumatrix.engine.settings import JobSettings, Settings
 from gpumatrix.model import DEFAULT_VARIANT, Device, Target
 from gpumatrix.model import messages as m
 from gpumatrix.scheduler.state import Begin
@@ -23,12 +22,12 @@ class Launches:
         self,
         request: Request,
         job: Job,
-        suites: Mapping[str, Suite],
+        settings: JobSettings,
         source: m.Source,
         registry: DeviceRegistry,
     ) -> None:
         self._registry = registry
-        self._request, self._job, self._suites, self._source = request, job, suites, source
+        self._request, self._job, self._settings, self._source = request, job, settings, source
         self._uid = uuid.uuid4().hex
         self._numbers: dict[int, int] = {}
         self._free_numbers: list[int] = []
@@ -45,7 +44,7 @@ class Launches:
         if files is None and self._job.only is not None and self._job.exclusive:
             # Timing a few benchmarks in many short processes must not import the whole suite.
             files = frozenset(file_of(test) for test in self._job.only[begin.target])
-        launch = self._launch(begin.target, self._suites[begin.target.suite], device)
+        launch = self._launch(begin.target, self._settings.of(begin.target), device)
         self.of_worker[begin.worker] = launch
         return m.Start(
             begin.worker,
@@ -66,22 +65,24 @@ class Launches:
     def inspection(self, device: Device) -> m.Inspect:
         canary = self._registry.hardware_of(device).canary
         target = Target("canary", DEFAULT_VARIANT, device.hardware)
-        launch = self._launch(target, Suite("canary"), device) if canary else None
+        launch = self._launch(target, self._settings.of_canary(target), device) if canary else None
         return m.Inspect(device.id, canary, launch)
 
-    def _launch(self, target: Target, suite: Suite, device: Device) -> m.Launch:
-        request, hardware = self._request, self._registry.hardware_of(device)
+    def _launch(self, target: Target, settings: Settings, device: Device) -> m.Launch:
+        request, suite, build = self._request, settings.suite, settings.build
+        facts = self._registry.facts_of(device).on(target)
         timeout = request.timeout or suite.timeout or defaults.TIMEOUT
         return m.Launch(
             target,
-            self._source,
-            (*suite.args, *request.pytest_args, *suite.paths),
-            hardware.python,
-            {**hardware.env, **suite.env},
+            self._source._replace(build=build, apart=bool(build) and self._settings.builds_apart),
+            (*settings.args, *request.pytest_args, *suite.paths),
+            settings.python,
+            settings.env,
             suite.setup,
-            self._registry.facts_of(device),
+            facts,
             timeout,
             request.collect_timeout or max(timeout, defaults.LEAST_COLLECT_TIMEOUT),
             None if suite.kind == "benchmark" else self._registry.threads_of(device),
             self._uid,
+            secrets=settings.secrets,
         )

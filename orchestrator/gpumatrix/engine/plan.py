@@ -12,8 +12,9 @@ from typing import TypeVar
 from gpumatrix.devices.inventory import parse_declared
 from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix import Matrix, Profile, Suite
+from gpumatrix.matrix import Matrix, Profile, Suite, Variant
 from gpumatrix.matrix.hardware import own_name
+from gpumatrix.model import DEFAULT_VARIANT
 from gpumatrix.model.tracks import BRANCH_HINT, is_branch_name
 from gpumatrix.text import choices_hint, file_of
 
@@ -26,6 +27,7 @@ DEFAULT_SUITE = "default"
 @dataclass(frozen=True)
 class Plan:
     suites: dict[str, Suite]  # with their paths narrowed, and relative to the root
+    variants: dict[str, Variant]
     hardware: tuple[str, ...]  # none: whatever the pool has
     simulate: list[tuple[str, int]]
     partial: bool
@@ -52,9 +54,13 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
             _check_exists(path, suite, request)
     hardware = tuple(dict.fromkeys(name_of(text, matrix) for text in request.hardware))
     whole &= not hardware or set(hardware) >= set(profile.hardware)
+    usual = profile.variants or tuple(matrix.variants) or (DEFAULT_VARIANT,)
+    variants = {one.name: one for one in (variant_of(n, matrix) for n in request.variants or usual)}
+    whole &= variants.keys() >= set(usual)
     narrowed = any(known) or any("::" in p or (request.root / p).is_file() for p in request.paths)
     return Plan(
         suites,
+        variants,
         hardware or profile.hardware,
         _simulated(request, matrix),
         partial=not whole or bool(request.pytest_args) or bool(request.paths and narrowed),
@@ -64,6 +70,10 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
 
 def name_of(text: str, matrix: Matrix) -> str:
     return matrix.hardware_name(text) or own_name(text)
+
+
+def variant_of(name: str, matrix: Matrix) -> Variant:
+    return _look_up("--variant", "variant", name, matrix.known_variants)
 
 
 def _look_up(flag: str, noun: str, name: str, known: Mapping[str, T]) -> T:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpumatrix import defaults
-from gpumatrix.matrix import Matrix, Suite
+from gpumatrix.matrix import Matrix, Suite, Variant
 from gpumatrix.model import Result, ResultKey, RunKind, Target
 
 
@@ -22,6 +22,7 @@ class Request:
     matrix: Path | None = None
     profile: str | None = None
     suites: Sequence[str] = ()
+    variants: Sequence[str] = ()
     hardware: Sequence[str] = ()
     address: str | None = None
     simulate: str | None = None
@@ -57,6 +58,7 @@ class Job:
     import_roots: Sequence[str] = ()  # its folders that go before what is installed
     base_commit: str | None = None
     suites: Sequence[str] | None = None  # some of the session's
+    variants: Mapping[str, Variant] | None = None  # some of the session's, as that tree has them
     hardware: Sequence[str] | None = None
     #: By target, the ids to run; a file's path stands for all its tests. Other targets
     #: are left out, and ids that the tree lacks get no result.

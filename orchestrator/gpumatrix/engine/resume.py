@@ -33,9 +33,9 @@ _log = logging.getLogger(__name__)
 # A driver on another host is taken for dead after so long without a heartbeat. If it was only
 # slow, the store refuses its next write.
 _SILENCE_SECONDS = 30
-# What a resumed run takes from its first part. It must be the same run, so the first six may not
+# What a resumed run takes from its first part. It must be the same run, so the first seven may not
 # differ; the others may be given anew.
-_FIXED = ("paths", "pytest_args", "matrix", "profile", "suites", "hardware")
+_FIXED = ("paths", "pytest_args", "matrix", "profile", "suites", "variants", "hardware")
 _KEPT = ("address", "simulate", "workers_per_device", "timeout", "collect_timeout", "retries")
 _OUTDATED = (
     IncidentKind.MISSING_HARDWARE,
@@ -69,7 +69,10 @@ def find_run(request: Request) -> tuple[int, Request]:
         raise UsageError(f"--resume: run {run.id} had branch {run.branch}, not {request.branch}")
     kept: dict[str, Any] = {}
     for name in (*_FIXED, *_KEPT):
-        given, stored = _plain(getattr(request, name)), run.request[name]
+        given, stored = (
+            _plain(getattr(request, name)),
+            run.request.get(name, _plain(getattr(blank, name))),
+        )
         if given == _plain(getattr(blank, name)):
             kept[name] = Path(stored) if name == "matrix" and stored else stored
         elif name in _FIXED and given != stored:

@@ -29,6 +29,7 @@ from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.run_log import RunLog
+from gpumatrix.engine.settings import JobSettings
 from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
 from gpumatrix.engine.snapshot import own_output
@@ -36,7 +37,7 @@ from gpumatrix.engine.source import import_roots, within
 from gpumatrix.engine.targets import Targets, choose_targets
 from gpumatrix.engine.tree_watch import TreeWatch
 from gpumatrix.errors import GpumatrixError
-from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, load_matrix
+from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, Variant, load_matrix
 from gpumatrix.model import Device, Incident, IncidentKind, Run, RunKind, Target
 from gpumatrix.model import messages as m
 from gpumatrix.pool.opening import Pool
@@ -112,6 +113,10 @@ class Session:
     @property
     def suites(self) -> Mapping[str, Suite]:
         return self._plan.suites
+
+    @property
+    def variants(self) -> Mapping[str, Variant]:
+        return self._plan.variants
 
     @property
     def devices(self) -> list[Device]:
@@ -234,7 +239,18 @@ class Session:
         for node in self._state.down.values():
             message = f"node {node.name} is not in use: {node.reason}"
             targets.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
+        targets.incidents += self._settings(job, targets).incidents
         return targets
+
+    def _settings(self, job: Job, targets: Targets) -> JobSettings:
+        return JobSettings(
+            self.matrix,
+            {**self.suites, **job.settings},
+            {**self.variants, **(job.variants or {})},
+            targets.chosen,
+            self.devices,
+            checkout=None if self.request.address else self.request.root,
+        )
 
     def _outputs(self) -> tuple[str, ...]:
         request = self.request
@@ -254,7 +270,8 @@ class Session:
             if self._with_store:
                 self._watch(job).wait()  # before anything is shipped or built
             digest = self._state.cluster.digest_of(root, outputs)
-            roots = import_roots(project) if digest or root != project else ()
+            copied = digest or root != project or any(s.setup for s in self.suites.values())
+            roots = import_roots(project) if copied else ()
             roots += tuple(job.import_roots)
             self._sources[root] = m.Source(str(root), str(project), roots, digest, outputs)
         return self._sources[root]
@@ -314,15 +331,14 @@ class Session:
         policy.collected = collected
         for incident in targets.incidents:
             buffer.tell(incident)
-        launches = Launches(
-            self.request, job, {**self.suites, **job.settings}, source, self._state.registry
-        )
+        settings = self._settings(job, targets)
+        launches = Launches(self.request, job, settings, source, self._state.registry)
         fingerprinter = None
         if self._with_store:
-            watch, suites = self._watch(job), {**self.suites, **job.settings}
+            watch = self._watch(job)
             if source.digest:
                 watch.shipped()
-            watch.expect({target: bool(suites[target.suite].setup) for target in targets.chosen})
+            watch.expect(settings.builds_in_place())
             fingerprinter = Fingerprinter(watch, job.matrix or self.matrix, sink.fingerprinted)
         execution = Execution(
             self._state, self.request, job, policy, buffer, sink, launches, progress, fingerprinter

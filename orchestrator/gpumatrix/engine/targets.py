@@ -1,4 +1,4 @@
-"""Which suites run on which hardware, given what the pool has."""
+"""Which suites run in which variants on which hardware, given what the pool has."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpumatrix.engine.request import Job, Request
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix
 from gpumatrix.matrix.hardware import words
-from gpumatrix.model import DEFAULT_VARIANT, Incident, IncidentKind, Target, Verdict
+from gpumatrix.model import Incident, IncidentKind, Target, Verdict
 from gpumatrix.text import choices_hint
 
 
@@ -23,6 +23,7 @@ class Targets:
     hardware: list[str] = field(default_factory=list)  # planned, present or not
     suites: list[str] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
+    variants: list[str] = field(default_factory=list)
 
 
 def choose_targets(
@@ -31,6 +32,7 @@ def choose_targets(
     asked = [_as_in_pool(name, request, matrix, present) for name in job.hardware or plan.hardware]
     suites = [s for s in plan.suites.values() if job.suites is None or s.name in job.suites]
     pool = f"the pool has {', '.join(sorted(present)) or 'no device'}"
+    variants = plan.variants if job.variants is None else job.variants
     targets = Targets()
     for suite in suites:
         hardware = [h for h in asked or sorted(present) if h in (suite.hardware or [h])]
@@ -39,12 +41,13 @@ def choose_targets(
         if not hardware and job.only is None:
             message = f"suite {suite.name} is left out: it is for {', '.join(suite.hardware)}"
             targets.incidents += [Incident(IncidentKind.NOTE, message)] * bool(suite.hardware)
-        keys = [Target(suite.name, DEFAULT_VARIANT, name) for name in hardware]
+        keys = [Target(suite.name, variant, name) for variant in variants for name in hardware]
         targets.chosen += [key for key in keys if job.only is None or job.only.get(key)]
     targets.hardware = list(dict.fromkeys(key.hardware for key in targets.chosen))
     targets.hardware.sort(key=(asked or sorted(targets.hardware)).index)
     targets.suites = list(dict.fromkeys(key.suite for key in targets.chosen))
-    if not targets.chosen and suites and job.only is None:
+    targets.variants = list(dict.fromkeys(key.variant for key in targets.chosen) or variants)
+    if not targets.chosen and suites and variants and job.only is None:
         if asked:
             raise UsageError(f"none of the suites is for {', '.join(asked)}")
         targets.incidents.append(_missing(f"no suite can run: {pool}", None))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from gpumatrix.model.keys import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,15 @@ class Facts:
     rocm: str | None = None
     driver: str | None = None
     python: str | None = None
+    # The rest is for judging a test, and is not stored.
+    suite: str | None = None
+    variant: str | None = None
+    #: The name and the version of each package that a rule asks about.
+    packages: tuple[tuple[str, str | None], ...] = ()
+    markers: frozenset[str] | None = None  # the test's
+
+    def on(self, target: Target) -> Facts:
+        return replace(self, suite=target.suite, variant=target.variant)
 
     @property
     def versions(self) -> dict[str, str]:

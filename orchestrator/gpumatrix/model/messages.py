@@ -14,6 +14,7 @@ from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.files import Artifact
 from gpumatrix.model.results import Phase
+from gpumatrix.model.secrets import Secrets
 
 
 class Source(NamedTuple):
@@ -24,6 +25,8 @@ class Source(NamedTuple):
     import_roots: tuple[str, ...] = ()  # relative to the root
     digest: str | None = None  # set where nodes work on a shipped copy
     outputs: tuple[str, ...] = ()  # relative paths that gpumatrix itself writes
+    build: str = ""  # equal for the targets that may share what a setup command builds
+    apart: bool = False  # other builds could collide with it, so it gets a copy of the tree
 
 
 class Launch(NamedTuple):
@@ -33,7 +36,7 @@ class Launch(NamedTuple):
     source: Source
     arguments: tuple[str, ...]
     python: str | None
-    env: Mapping[str, str]
+    env: Mapping[str, str]  # with the values of secrets: never store or log it
     setup: str | None
     facts: Facts
     timeout: float
@@ -47,6 +50,7 @@ class Launch(NamedTuple):
     artifacts: tuple[str, ...] = ()  # patterns, from the source's root
     artifact_limit: int = 0  # bytes at a time; with none, no artifact is sent
     live: bool = False  # whether output goes to the driver as it comes
+    secrets: Secrets = Secrets()
 
 
 class Planned(NamedTuple):
@@ -59,6 +63,7 @@ class Planned(NamedTuple):
     exclusive: bool = False
     group: str | None = None  # tests of one group share a process, in order
     ordered: bool = False  # it relies on the earlier tests of its group having run
+    markers: frozenset[str] = frozenset()
 
 
 # From the driver to an agent.

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple, fields
+from dataclasses import fields
 from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ from gpumatrix.model import (
 )
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.results import Discount, Phase
+from gpumatrix.store import tables
 from gpumatrix.text import printable
 
 T = TypeVar("T")
@@ -103,14 +104,17 @@ def to_run(row: Any) -> Run:
     return Run(**values)
 
 
+_STORED_FACTS = [field.name for field in fields(Facts) if field.name in tables.facts.columns]
+
+
 @lru_cache(maxsize=1024)
 def facts_values(facts: Facts) -> Values:
-    values = tuple(safe(value) for value in astuple(facts))
+    values = tuple(safe(getattr(facts, name)) for name in _STORED_FACTS)
     return digest(_encode(values)), *values
 
 
 def to_facts(row: Any) -> Facts:
-    return Facts(**{f.name: getattr(row, f.name) for f in fields(Facts)})
+    return Facts(**{name: getattr(row, name) for name in _STORED_FACTS})
 
 
 def result_values(result: Result) -> Values:

@@ -19,6 +19,7 @@ from gpumatrix.devices.inventory import take_inventory
 from gpumatrix.errors import PoolError
 from gpumatrix.model import Device
 from gpumatrix.model import messages as m
+from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.agent import variables
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.inspection import examine
@@ -64,6 +65,7 @@ class Agent:
         self._workers: dict[int, Supervisor | None] = {}  # None until it is spawned
         self._tasks: set[asyncio.Task[None]] = set()
         self._events: list[m.Event | m.Logged] = []
+        self._secrets = Secrets()
         self._urgent = False
         self._broken: str | None = None
         self._news = threading.Condition()
@@ -86,7 +88,8 @@ class Agent:
                 if self._news.wait_for(lambda: self._urgent, _LINGER) or self._events:
                     break
             if self._broken:
-                raise PoolError(f"the agent on {self.inventory.name} failed:\n{self._broken}")
+                trace = self._secrets.hide(self._broken)
+                raise PoolError(f"the agent on {self.inventory.name} failed:\n{trace}")
             events, self._events, self._urgent = self._events, [], False
         return events
 
@@ -105,6 +108,8 @@ class Agent:
         self._relay.close()
 
     def _emit(self, event: m.Event | m.Logged) -> None:
+        """All that leaves the node goes through here."""
+        event = self._secrets.hide_in(event)
         with self._news:
             self._events.append(event)
             if not isinstance(event, m.Finished | m.Logged):
@@ -125,6 +130,8 @@ class Agent:
 
     def _obey(self, commands: Sequence[m.Command]) -> None:
         for command in commands:
+            if launch := getattr(command, "launch", None):
+                self._secrets |= launch.secrets
             match command:
                 case m.Acquire(device, ticket):
                     self._leases.acquire(device, ticket)
@@ -165,6 +172,7 @@ class Agent:
         for key in [key for key in self._servers if key[0] == root]:
             self._servers.pop(key).close()
         self._setups = {key: done for key, done in self._setups.items() if key[0] != root}
+        self.host.builds.forget(root)
 
     def _cards(self, devices: Sequence[str]) -> list[Device]:
         return [card for name in devices if (card := self._devices[name]).is_gpu]
@@ -184,7 +192,7 @@ class Agent:
         launch = start.launch
         if launch.setup is None:
             return None
-        key = (launch.source.root, digest_of((launch.setup, launch.python, launch.env)))
+        key = (launch.source.root, launch.source.build)
         if key not in self._setups:
             _log.info("setting up %s, unless this tree has had it: %s", launch.target, launch.setup)
             cards = self._cards(start.devices)
@@ -204,9 +212,10 @@ class Agent:
             digest_of((launch.target.suite, launch.python, sorted(env.items()))),
         )
         if key not in self._servers:
-            python = launch.python or "the Python of Ray"
-            _log.info("a fork server for %s runs %s in %s", launch.target, python, source.root)
-            self._servers[key] = ForkServer(launch.python, env, source.root, self.host.cache)
+            python = self.host.python(launch)
+            named = python or "the Python of Ray"
+            _log.info("a fork server for %s runs %s in %s", launch.target, named, source.root)
+            self._servers[key] = ForkServer(python, env, source.root, self.host.cache)
         server = self._servers[key]
         own = {
             **{k: v for k, v in with_mask({}, cards).items() if k not in launch.env},
@@ -249,7 +258,11 @@ class Agent:
             on_imports = held_back.append
         # The slow hash is made while pytest starts.
         counted = self._hashing.submit(
-            variables.fingerprint_of, self.host.environ, start.launch.env, spawn.source.project
+            variables.fingerprint_of,
+            self.host.environ,
+            start.launch.env,
+            spawn.source.project,
+            start.launch.secrets,
         )
 
         def emit(event: m.Event) -> None:

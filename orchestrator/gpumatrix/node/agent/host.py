@@ -13,9 +13,10 @@ from pathlib import Path
 from gpumatrix.devices.discovery import with_mask
 from gpumatrix.model import Device
 from gpumatrix.model.messages import Launch, Source
+from gpumatrix.node.agent.builds import Builds
 from gpumatrix.node.agent.caches import cache_folder, kernel_caches
 from gpumatrix.node.agent.leases import is_locked, locked, try_lock
-from gpumatrix.node.agent.trees import TreeCache, digest_of, state_of
+from gpumatrix.node.agent.trees import TreeCache, digest_of
 from gpumatrix.node.process.commands import Completed, run_command
 
 _SETUP_TIMEOUT = 2 * 3600.0
@@ -28,14 +29,25 @@ class Host:
         self.cache = cache_folder(environ)
         self._kernel_caches = kernel_caches(environ, self.cache)
         self.trees = TreeCache(self.cache)
+        self.builds = Builds(self.cache)
         self._scratch = self._new_scratch()
 
     def close(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def local(self, source: Source) -> Source:
-        root = str(self.trees.root(source.digest)) if source.digest else source.root
-        return source._replace(root=root)
+        """With the root in which its tests run here. For one that builds, ask after ``set_up``."""
+        root = str(self.builds.root_of(source) or self._original(source))
+        roots = source.import_roots if root != source.project else ()
+        return source._replace(root=root, import_roots=roots)
+
+    def python(self, launch: Launch) -> str | None:
+        """A copy of a project lacks its environments, so a relative path may be the checkout's."""
+        if not launch.python or os.sep not in launch.python:
+            return launch.python
+        source, path = self.local(launch.source), os.path.expanduser(launch.python)
+        places = [os.path.join(folder, path) for folder in (source.root, source.project)]
+        return next(filter(os.path.exists, places), places[0])
 
     def basetemp(self, launch: Launch, worker: int) -> Path:
         """As under xdist, the workers of a target share its parent."""
@@ -54,44 +66,36 @@ class Host:
         env = {**defaults, **with_mask(self.environ, cards), **launch.env}
         if env["PYTHONHASHSEED"] in ("", "random"):
             env["PYTHONHASHSEED"] = str(int(launch.run_uid[:7], 16))
-        if launch.python and os.sep in launch.python:  # as if its environment were activated
-            folder = os.path.dirname(os.path.join(source.root, launch.python))
+        if folder := os.path.dirname(self.python(launch) or ""):  # as if it had been activated
             env["PATH"] = os.pathsep.join(filter(None, [folder, env.get("PATH")]))
         given = env.get("PYTHONPATH", "").split(os.pathsep)
         paths = [_moved(path, source) for path in given if path]
         paths += [os.path.normpath(os.path.join(source.root, p)) for p in source.import_roots]
         if paths:
             env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
-        hardware = launch.facts.hardware
-        return {**env, "PWD": source.root, "GPUMATRIX_HARDWARE": hardware, "GPUMATRIX_WORKER": "1"}
+        return {
+            **env,
+            "PWD": source.root,
+            "GPUMATRIX_HARDWARE": launch.facts.hardware,
+            "GPUMATRIX_VARIANT": launch.target.variant,
+            "GPUMATRIX_WORKER": "1",
+        }
 
     def set_up(self, launch: Launch, cards: Sequence[Device]) -> Completed | None:
         """Run the suite's setup command unless this tree has had it. Returns a failure."""
-        assert launch.setup is not None
-        source = self.local(launch.source)
-        root = Path(source.root)
-        # A shipped tree never changes, and takes its marks along when it is pruned.
-        marks = root.parent if source.digest else self.cache / "setup" / digest_of(source.root)
-        mark = marks / digest_of((launch.setup, launch.python, sorted(launch.env.items())))
+        setup = launch.setup
+        assert setup is not None
 
-        def state() -> str:
-            return source.digest or state_of(root, source.outputs)
-
-        with locked(marks / "setup.lock"):
-            if mark.exists() and mark.read_text() == state():
-                return None
-            before, python = state(), launch.python or sys.executable
+        def run() -> Completed:
+            python = launch.python or sys.executable
             env = self.environment(launch._replace(threads=None, python=python), cards)
-            done = run_command(["sh", "-c", launch.setup], env, source.root, _SETUP_TIMEOUT)
-            if done.problem:
-                mark.unlink(missing_ok=True)
-                return done
-            # What this command has built does not outdate the setup of other suites.
-            current = [other for other in marks.glob("?" * 24) if other.read_text() == before]
-            after = state()
-            for path in (mark, *current):
-                path.write_text(after)
-        return None
+            root = self.local(launch.source).root
+            return run_command(["sh", "-c", setup], env, root, _SETUP_TIMEOUT)
+
+        return self.builds.build(launch, self._original(launch.source), run)
+
+    def _original(self, source: Source) -> Path:
+        return self.trees.root(source.digest) if source.digest else Path(source.root)
 
     def _new_scratch(self) -> Path:
         parent = self.cache / "tmp"

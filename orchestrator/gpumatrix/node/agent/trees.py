@@ -51,17 +51,15 @@ def walk(
             if skip and skip(path, entry):
                 continue
             if is_folder:
-                if any(Path(entry, mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
+                if is_environment(entry):
                     continue
                 folders.append(path + "/")
             if is_folder or entry.is_file() or entry.is_symlink():
                 yield path, entry
 
 
-def state_of(root: Path, outputs: Collection[str]) -> str:
-    """Changes whenever a file does."""
-    files = ((path, entry.stat()) for path, entry in walk(root, outputs) if entry.is_file())
-    return digest_of([(path, status.st_size, status.st_mtime_ns) for path, status in files])
+def is_environment(folder: os.DirEntry[str]) -> bool:
+    return any(os.path.exists(f"{folder.path}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
 
 
 def digest_of(value: object) -> str:

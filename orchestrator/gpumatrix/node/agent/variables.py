@@ -8,6 +8,8 @@ import hashlib
 import re
 from collections.abc import Mapping
 
+from gpumatrix.model.secrets import Secrets
+
 #: Patterns, separated by commas, for further variables that no result depends on.
 IGNORE_VARIABLE = "GPUMATRIX_IGNORE_VARIABLES"
 #: The entry that stands for the values of all variables without a digest of their own.
@@ -42,7 +44,10 @@ _UNGUESSABLE_LENGTH = 20
 
 
 def fingerprint_of(
-    inherited: Mapping[str, str], given: Mapping[str, str], project: str
+    inherited: Mapping[str, str],
+    given: Mapping[str, str],
+    project: str,
+    secrets: Secrets | None = None,
 ) -> dict[str, str]:
     """``given`` is what the matrix sets, and always counts. Takes some 20 ms the first time.
 
@@ -59,7 +64,7 @@ def fingerprint_of(
         entries[name] = "set" if value else "empty"
         if _SECRET.search(name):
             hidden += [(name, value)] * (len(value) >= _UNGUESSABLE_LENGTH)
-        elif _TOOLCHAIN.fullmatch(name):
+        elif _TOOLCHAIN.fullmatch(name) and not (secrets and secrets.hide(text) != text):
             entries[name] = hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
         else:
             hidden.append((name, value))

@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 import gpumatrix
 
+#: For tests. The driver and the agents need what the package's metadata says.
+OLDEST_PYTHON = (3, 10)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -30,13 +32,20 @@ class Child(NamedTuple):
 
 
 def python_command(module: str, python: str | None = None) -> list[str]:
-    """Calls ``main()`` of one of our modules, in a Python that need not have gpumatrix."""
+    """Calls ``main()`` of one of our modules, in a Python that need not have gpumatrix.
+
+    Any Python can read the command, so that one which is too old can say so.
+    """
     home = str(Path(gpumatrix.__file__).parent.parent)
+    too_old = "it is Python %d.%d, and tests need {}.{} or later".format(*OLDEST_PYTHON)
     code = (
-        "import sys; sys.path.insert(0, sys.argv.pop(1)); import gpumatrix; del sys.path[0]; "
+        f"import sys; sys.version_info >= {OLDEST_PYTHON} "
+        f"or sys.exit({too_old!r} % sys.version_info[:2]); "
+        "sys.path[:] = [sys.argv.pop(1)] + [entry for entry in sys.path if entry]; "
+        "import gpumatrix; del sys.path[0]; "
         f"from {module} import main; main()"
     )
-    return [python or sys.executable, "-P", "-c", code, home]
+    return [python or sys.executable, "-c", code, home]
 
 
 def unblock_signals() -> None:

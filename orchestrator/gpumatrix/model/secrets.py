@@ -1,0 +1,131 @@
+"""Values that tests are given, and that nothing may keep or show."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import json
+import re
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from itertools import takewhile
+from typing import Any, TypeVar
+from urllib.parse import quote, quote_plus
+
+from gpumatrix.model.devices import Facts
+from gpumatrix.model.fingerprint import Fingerprint
+from gpumatrix.model.keys import Target
+from gpumatrix.text import printable
+
+T = TypeVar("T")
+
+#: Hiding anything shorter would garble all text, and show the value by the gaps that it leaves.
+SHORTEST = 4
+_SHORTEST_LINE = 8
+# How pytest and gpumatrix mark the place where they have left text out.
+_GAP_BEGINS = ("...", "\n[... ")
+_GAP_ENDS = ("...", "...]\n")
+# These hold names that the driver has given, and nothing that a test has said.
+_KEPT_TYPES = (Enum, Facts, Fingerprint, Target)
+_KEPT_FIELDS = ("device", "purpose", "rootdir")
+
+
+class Secrets:
+    """Replaces each value by ``${NAME}``: as it is, escaped, and cut short at an ellipsis.
+
+    A value that a test has encoded, as in base64, is not recognised. ``repr`` gives names only.
+    """
+
+    def __init__(self, values: Mapping[str, str] | None = None) -> None:
+        self._values = dict(values or {})
+        spellings = {
+            spelling: f"${{{name}}}"
+            for name, value in sorted(self._values.items())
+            for spelling in _spellings(value)
+        }
+        self._stand_ins = dict(sorted(spellings.items(), key=lambda pair: -len(pair[0])))
+        # A stand-in is matched too, and kept, so that hiding twice changes nothing.
+        self._whole = "|".join(map(re.escape, [*set(spellings.values()), *self._stand_ins]))
+
+    def __bool__(self) -> bool:
+        return bool(self._stand_ins)
+
+    def __repr__(self) -> str:
+        return f"Secrets({', '.join(sorted(self._values))})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secrets) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values))
+
+    def __or__(self, other: Secrets) -> Secrets:
+        known = other._values.items() <= self._values.items()
+        return self if known else Secrets(self._values | other._values)
+
+    def hide(self, text: str) -> str:
+        if not self._stand_ins:
+            return text
+        text = re.sub(self._whole, lambda found: self._stand_ins.get(found[0], found[0]), text)
+        if "..." in text:
+            for spelling, stand_in in self._stand_ins.items():
+                text = _hide_beginnings(text, spelling, stand_in, _GAP_BEGINS)
+                gaps = tuple(gap[::-1] for gap in _GAP_ENDS)
+                text = _hide_beginnings(text[::-1], spelling[::-1], stand_in[::-1], gaps)[::-1]
+        return text
+
+    def hide_in(self, value: T) -> T:
+        """A message with all its text hidden, at any depth. A file's bytes keep their number."""
+        return self._hidden(value) if self._stand_ins else value
+
+    def _hidden(self, value: Any) -> Any:
+        if isinstance(value, _KEPT_TYPES):
+            return value
+        if isinstance(value, str):
+            return self.hide(value)
+        if isinstance(value, bytes):
+            for spelling in self._stand_ins:
+                data = spelling.encode(errors="surrogateescape")
+                value = value.replace(data, b"*" * len(data))
+            return value
+        if isinstance(value, Mapping):
+            return {self._hidden(key): self._hidden(member) for key, member in value.items()}
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = [field.name for field in dataclasses.fields(value) if field.init]
+            return dataclasses.replace(value, **self._hidden_fields(value, names))
+        if hasattr(value, "_fields"):
+            return value._replace(**self._hidden_fields(value, value._fields))
+        if isinstance(value, tuple | list | set | frozenset):
+            return type(value)(map(self._hidden, value))
+        return value
+
+    def _hidden_fields(self, value: object, names: list[str]) -> dict[str, Any]:
+        return {n: self._hidden(getattr(value, n)) for n in names if n not in _KEPT_FIELDS}
+
+
+def _spellings(value: str) -> Iterator[str]:
+    """pytest indents and marks each line of a message, so each line also counts by itself."""
+    if len(value.strip()) < SHORTEST:
+        return
+    lines = (line.strip() for line in value.splitlines())
+    for text in {value.strip(), *(line for line in lines if len(line) >= _SHORTEST_LINE)}:
+        data = text.encode(errors="surrogateescape")
+        escaped = {repr(text)[1:-1], repr(f'"{text}')[2:-1], repr(data)[2:-1]}
+        yield from (text, printable(text), json.dumps(text)[1:-1], quote(data), quote_plus(data))
+        yield from (html.escape(text), html.escape(text, quote=False), *escaped)
+        yield text.encode("unicode_escape").decode()  # in a test's id
+        yield from (repr(once)[1:-1] for once in escaped)
+
+
+def _hide_beginnings(text: str, secret: str, stand_in: str, gaps: tuple[str, ...]) -> str:
+    """Replace each beginning of ``secret`` that runs up to one of ``gaps``."""
+    kept, done, start = [], 0, 0
+    while (start := text.find(secret[:SHORTEST], start)) >= 0:
+        pairs = zip(text[start : start + len(secret)], secret, strict=False)
+        longest = start + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        ends = (end for end in range(longest, start + SHORTEST - 1, -1))
+        if end := next((end for end in ends if text.startswith(gaps, end)), None):
+            kept += [text[done:start], stand_in]
+            done = end
+        start = end or start + 1
+    return "".join([*kept, text[done:]])
