@@ -49,6 +49,14 @@ HardwareNames = Annotated[
     list[str] | None,
     typer.Option("--hardware", metavar="A,B", help="Default: whatever the pool has."),
 ]
+ShardNumber = Annotated[
+    str | None,
+    typer.Option("--shard", metavar="I/N", help="Run one of N parts, balanced by durations."),
+]
+BundleFile = Annotated[
+    Path | None,
+    typer.Option("--bundle", metavar="FILE", help="Write the run there, for `gpumatrix merge`."),
+]
 Address = Annotated[
     str | None,
     typer.Option(
@@ -132,6 +140,8 @@ class _Shared:
     suite: SuiteNames = None
     variant: VariantNames = None
     hardware: HardwareNames = None
+    shard: ShardNumber = None
+    bundle: BundleFile = None
     address: Address = None
     simulate: Simulate = None
     workers_per_device: WorkersPerDevice = None
@@ -203,7 +213,7 @@ def request_from(context: typer.Context) -> "Request":
     from gpumatrix.engine import Request
 
     given = context.params
-    files = (given[name] for name in ("json", "junit", "markdown", "html", "log"))
+    files = (given[name] for name in ("json", "junit", "markdown", "html", "log", "bundle"))
     fields = {field.name for field in dataclasses.fields(Request)}
     return dataclasses.replace(
         Request(**{name: value for name, value in given.items() if name in fields}),
@@ -211,6 +221,7 @@ def request_from(context: typer.Context) -> "Request":
         pytest_args=pytest_args(context),
         matrix=given["matrix"] and Path(given["matrix"]),
         log=given["log"] and Path(given["log"]),
+        bundle=given["bundle"] and Path(given["bundle"]),
         suites=names(given["suite"]),
         variants=names(given["variant"]),
         hardware=names(given["hardware"]),

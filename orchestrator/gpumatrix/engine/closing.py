@@ -28,24 +28,14 @@ def close_run(
     must_have_tests: Collection[str],
     time_spent: Mapping[str, float],
     interrupted: bool,
+    shared: Collection[Target] = (),
 ) -> Run:
+    """Other shards run tests of the ``shared`` targets, so this run may have got none of them."""
     from gpumatrix.engine import series
 
     sink.note_edits(look=True)
     run = sink.run
-    counts, incidents = store.counts_by_target(run.id), store.incidents(run.id)
-    incomplete = [incident for incident in incidents if incident.effect is Verdict.INCOMPLETE]
-    explained = {incident.hardware for incident in incomplete}
-    explained |= {t.hardware for t, outcomes in counts.items() if outcomes.get(Outcome.NOT_RUN)}
-    idle = idle_hardware(run.hardware, counts)
-    more = [_nothing_executed(store, run, name) for name in idle if name not in explained]
-    if len(idle) < len(run.hardware):
-        heard = {target.suite for target in counts} | {incident.suite for incident in incomplete}
-        more += [_empty_suite(suite) for suite in must_have_tests if suite not in heard]
-    if not (incomplete or more or interrupted or store.failing(run.id)):
-        left = unfinished(store.plan(run.id), counts)
-        more += [_unfinished(t) for t in left if not counts.get(t, Counter())[Outcome.NOT_RUN]]
-    store.add_incidents(run.id, more)
+    store.add_incidents(run.id, gaps_of(store, run, must_have_tests, interrupted, shared))
     verdict = verdict_of(store, run.id, store.failing(run.id), interrupted)
     spent = {use: seconds + run.time_spent.get(use, 0) for use, seconds in time_spent.items()}
     now = time.time()
@@ -54,6 +44,30 @@ def close_run(
     )
     series.update(store, run.id, matrix.gate)
     return sink.run
+
+
+def gaps_of(
+    store: Store,
+    run: Run,
+    must_have_tests: Collection[str],
+    interrupted: bool,
+    shared: Collection[Target] = (),
+) -> list[Incident]:
+    """The hardware, suites and targets that checked too little, where nothing yet says why."""
+    counts, incidents = store.counts_by_target(run.id), store.incidents(run.id)
+    incomplete = [incident for incident in incidents if incident.effect is Verdict.INCOMPLETE]
+    explained = {incident.hardware for incident in incomplete}
+    explained |= {t.hardware for t, outcomes in counts.items() if outcomes.get(Outcome.NOT_RUN)}
+    explained |= {target.hardware for target in shared} - {target.hardware for target in counts}
+    idle = idle_hardware(run.hardware, counts)
+    more = [_nothing_executed(store, run, name) for name in idle if name not in explained]
+    if len(idle) < len(run.hardware):
+        heard = {t.suite for t in (*counts, *shared)} | {i.suite for i in incomplete}
+        more += [_empty_suite(suite) for suite in must_have_tests if suite not in heard]
+    if not (incomplete or more or interrupted or store.failing(run.id)):
+        left = unfinished(store.plan(run.id), counts)
+        more += [_unfinished(t) for t in left if not counts.get(t, Counter())[Outcome.NOT_RUN]]
+    return more
 
 
 def verdict_of(store: Store, run_id: int, failing: int, stopped: bool) -> Verdict:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from gpumatrix.analysis.shards import Shard
 from gpumatrix.devices.inventory import parse_declared
 from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
@@ -56,7 +57,7 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
     whole &= not hardware or set(hardware) >= set(profile.hardware)
     usual = profile.variants or tuple(matrix.variants) or (DEFAULT_VARIANT,)
     variants = {one.name: one for one in (variant_of(n, matrix) for n in request.variants or usual)}
-    whole &= variants.keys() >= set(usual)
+    whole &= variants.keys() >= set(usual) and Shard.parse(request.shard).total == 1
     narrowed = any(known) or any("::" in p or (request.root / p).is_file() for p in request.paths)
     return Plan(
         suites,

@@ -37,6 +37,8 @@ class Request:
     max_queue: float = defaults.MAX_QUEUE
     fail_fast: bool = False
     branch: str | None = None  # by default git's, or the one that the CI system names
+    shard: str | None = None  # "2/4": this job runs the second of four parts of each target
+    bundle: Path | None = None  # the command line writes the run there, for ``gpumatrix merge``
     log: Path | None = None  # instead of a file beside the store
     #: Files that the caller will write. They are not shipped, and are no change to the project.
     outputs: Sequence[Path] = ()

@@ -33,9 +33,9 @@ _log = logging.getLogger(__name__)
 # A driver on another host is taken for dead after so long without a heartbeat. If it was only
 # slow, the store refuses its next write.
 _SILENCE_SECONDS = 30
-# What a resumed run takes from its first part. It must be the same run, so the first seven may not
+# What a resumed run takes from its first part. It must be the same run, so ``_FIXED`` may not
 # differ; the others may be given anew.
-_FIXED = ("paths", "pytest_args", "matrix", "profile", "suites", "variants", "hardware")
+_FIXED = ("paths", "pytest_args", "matrix", "profile", "suites", "variants", "hardware", "shard")
 _KEPT = ("address", "simulate", "workers_per_device", "timeout", "collect_timeout", "retries")
 _OUTDATED = (
     IncidentKind.MISSING_HARDWARE,
@@ -61,6 +61,9 @@ def find_run(request: Request) -> tuple[int, Request]:
         if not runs:
             raise UsageError(f"--resume: {store.location} holds no run to resume")
     run, blank, checkout = runs[0], Request(root=request.root), describe(request.root)
+    if "jobs" in run.request:
+        hint = "run or resume the jobs that are missing, and merge again"
+        raise UsageError(f"--resume: run {run.id} was merged from separate jobs", hint)
     _check_abandoned(run)
     if (run.commit, run.request["changes"]) != (checkout.commit, checkout.changes):
         hint = "one run judges one tree: restore that tree, or start a new run"

@@ -48,6 +48,8 @@ class RulePolicy:
         self._maxfail = 0
         #: With this set, tests are kept here and none is run.
         self.collected: dict[Target, list[Planned]] | None = None
+        #: With this set, only the tests that it returns belong to this run.
+        self.own_part: Callable[[Target, list[Planned]], list[Planned]] | None = None
         self.rootdirs: dict[str, str] = {}
         #: Set once the run should stop.
         self.stop_reason: str | None = None
@@ -59,7 +61,7 @@ class RulePolicy:
         if self.collected is not None:
             self.collected[target] = collected.tests
             return Selection(())
-        tests = collected.tests
+        tests = self.own_part(target, collected.tests) if self.own_part else collected.tests
         if self._job.only is not None:
             only = set(self._job.only[target])
             tests = [t for t in tests if t.id in only or file_of(t.id) in only]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from gpumatrix import defaults
+from gpumatrix.analysis.shards import Shard
 from gpumatrix.engine import resume
 from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
@@ -30,9 +31,10 @@ from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.run_log import RunLog
 from gpumatrix.engine.settings import JobSettings
+from gpumatrix.engine.sharding import Sharding
 from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
-from gpumatrix.engine.snapshot import own_output
+from gpumatrix.engine.snapshot import Snapshot, own_output
 from gpumatrix.engine.source import import_roots, within
 from gpumatrix.engine.targets import Targets, choose_targets
 from gpumatrix.engine.tree_watch import TreeWatch
@@ -79,6 +81,7 @@ class Session:
         self.request = request = dataclasses.replace(request, root=request.root.resolve())
         self.matrix = _matrix_of(request)
         self._plan = make_plan(request, self.matrix)
+        self.sharding = Sharding(Shard.parse(request.shard), self.suites)
         self._progress = progress or Progress()
         self._with_store = with_store
         self._state = PoolState(DeviceRegistry(self.matrix, request.workers_per_device))
@@ -134,6 +137,11 @@ class Session:
     def simulated(self) -> bool:
         return any(device.simulated for device in self.devices)
 
+    @property
+    def snapshot(self) -> Snapshot:
+        """The project's files, as they were when the session opened."""
+        return self._watch(Job()).snapshot
+
     def execute(self, job: Job | None = None) -> Run:
         """Run a job and store it. After Ctrl-C the run comes back marked as interrupted."""
         job = job or Job()
@@ -159,9 +167,8 @@ class Session:
             if any(rootdir != "." for rootdir in policy.rootdirs.values()):
                 rootdirs = {**sink.run.request.get("rootdirs", {}), **policy.rootdirs}
                 sink.update(request={**sink.run.request, "rootdirs": rootdirs})
-            return close_run(
-                self.store, sink, self.matrix, required, spent, self._state.interrupted
-            )
+            interrupted, shared = self._state.interrupted, self.sharding.shared
+            return close_run(self.store, sink, self.matrix, required, spent, interrupted, shared)
 
     def probe(self, job: Job) -> Probe:
         """Run a job and store nothing. Ctrl-C comes out as KeyboardInterrupt."""
@@ -236,6 +243,7 @@ class Session:
         targets = choose_targets(
             self.request, job, self._plan, self.matrix, {device.hardware for device in pinned}
         )
+        self.sharding.narrow(targets)
         for node in self._state.down.values():
             message = f"node {node.name} is not in use: {node.reason}"
             targets.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
@@ -329,6 +337,8 @@ class Session:
         buffer = ResultBuffer(sink)
         policy = RulePolicy(job.matrix or self.matrix, job, buffer, durations, done)
         policy.collected = collected
+        if self.request.shard and job.only is None and job.root is None:
+            policy.own_part = functools.partial(self.sharding.select, self.store, simulated)
         for incident in targets.incidents:
             buffer.tell(incident)
         settings = self._settings(job, targets)
