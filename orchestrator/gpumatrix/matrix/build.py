@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gpumatrix import defaults
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import schema
 from gpumatrix.matrix.hardware import CATALOGUE, FAMILIES, Hardware, family_of, vendor_of, words
@@ -119,6 +120,7 @@ class _Builder:
             autotune=Autotune(entry.autotune) if entry.autotune else None,
             reuse=bool(entry.reuse),
             record_inputs=bool(entry.record_inputs),
+            repeat=entry.repeat or defaults.REPEAT,
         )
 
     def _rule(self, place: Place, entry: schema.RuleEntry) -> Rule:

@@ -58,6 +58,7 @@ class Profile:
     autotune: Autotune | None = None  # none: the profile does not say
     reuse: bool = False
     record_inputs: bool = False
+    repeat: int = defaults.REPEAT  # further runs of the tests nearest a change
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,8 @@ class Gate:
     alpha: float = 0.01  # the share of gates that may be blocked falsely
     budget: float = defaults.BUDGET  # seconds of sampling
     thresholds: tuple[Threshold, ...] = ()
+    rerun_budget: float = defaults.RERUN_BUDGET  # seconds of comparing failure rates
+    block_no_longer_run: bool = False
 
     def threshold_for(self, test: str, facts: Facts) -> float:
         """The first entry of ``thresholds`` that fits, or else the general one."""

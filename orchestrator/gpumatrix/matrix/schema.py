@@ -104,6 +104,7 @@ class ProfileEntry(_Section):
     autotune: v.Tuning = _key("How Triton's autotuners choose a config. Default: full.")
     reuse: v.Flag = _key("For a gate: do not run a test whose inputs are unchanged.")
     record_inputs: v.Flag = _key("Note what each test depends on, for a gate to reuse.")
+    repeat: v.Count = _key("For a gate: run the tests nearest the change so many more times.")
 
 
 class Conditions(_Section):
@@ -152,7 +153,7 @@ def _entries(entry: Any) -> Any:
 
 
 class GateEntry(_Section):
-    """How the gate judges speed."""
+    """How the gate judges a change."""
 
     threshold: v.Share = _key("The smallest slowdown that the gate must see. Default: 0.03.")
     alpha: v.Probability = _key("The share of gates that may block falsely. Default: 0.01.")
@@ -160,6 +161,8 @@ class GateEntry(_Section):
     thresholds: Annotated[list[ThresholdEntry], _entries(ThresholdEntry)] = _key(
         "The first entry that fits a benchmark wins."
     )
+    rerun_budget: v.Seconds = _key("The time that comparing failure rates may take.")
+    block_no_longer_run: v.Flag = _key("Whether a test that no longer runs blocks. Default: false.")
 
 
 def _hardware_table(value: object) -> object:
@@ -189,7 +192,7 @@ class MatrixFile(_Section):
     suites: dict[v.Name, SuiteEntry] = _key("By name.", {})
     profiles: dict[v.Name, ProfileEntry] = _key("By name.", {})
     rules: Annotated[list[RuleEntry], _entries(RuleEntry)] = _key("What is expected where.", [])
-    gate: GateEntry = _key("Thresholds for benchmarks.")
+    gate: GateEntry = _key("How the gate judges a change.")
 
 
 def json_schema() -> dict[str, Any]:

@@ -15,7 +15,8 @@ class FindingKind(StrEnum):
     FLAKY = "flaky"
     SLOWER = "slower"
     FASTER = "faster"
-    INCONCLUSIVE = "inconclusive"
+    INCONCLUSIVE = "inconclusive"  # of speed, or, where it has a cause, of a failure
+    NO_LONGER_RUN = "no_longer_run"
 
 
 @dataclass(frozen=True, slots=True)

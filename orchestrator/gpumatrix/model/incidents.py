@@ -21,6 +21,8 @@ class IncidentKind(StrEnum):
     STRAY_PROCESS = "stray_process"
     STOPPED = "stopped"
     TREE_CHANGED = "tree_changed"  # files were edited while the run was going
+    UNDECIDED = "undecided"  # a gate could not tell whether some failures are new
+    NO_LONGER_RUN = "no_longer_run"  # the matrix lets such findings block a gate
     NOTE = "note"
     SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
 
