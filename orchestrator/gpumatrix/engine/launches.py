@@ -41,8 +41,8 @@ class Launches:
         number = heapq.heappop(self._free_numbers) if self._free_numbers else len(self._numbers)
         self._numbers[begin.worker] = number
         files = begin.files
-        if files is None and self._job.only is not None and self._job.exclusive:
-            # Timing a few benchmarks in many short processes must not import the whole suite.
+        if files is None and self._job.only is not None and self._job.own_files:
+            # Running a few tests in many short processes must not import the whole suite.
             files = frozenset(file_of(test) for test in self._job.only[begin.target])
         launch = self._launch(begin.target, self._settings.of(begin.target), device)
         self.of_worker[begin.worker] = launch

@@ -10,6 +10,7 @@ from typing import Any
 from gpumatrix import defaults
 from gpumatrix.matrix import Matrix, Suite, Variant
 from gpumatrix.model import Result, ResultKey, RunKind, Target
+from gpumatrix.model.messages import Planned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class Job:
     commit: str | None = None  # of that tree
     matrix: Matrix | None = None  # of that tree: its rules judge the results
     settings: Mapping[str, Suite] = field(default_factory=dict)  # the suites as that tree has them
+    own_plan: bool = False  # those suites take the session's place, with their hardware
     import_roots: Sequence[str] = ()  # its folders that go before what is installed
     base_commit: str | None = None
     suites: Sequence[str] | None = None  # some of the session's
@@ -65,6 +67,11 @@ class Job:
     #: By target, the ids to run; a file's path stands for all its tests. Other targets
     #: are left out, and ids that the tree lacks get no result.
     only: Mapping[Target, Collection[str]] | None = None
+    #: The ids of ``only`` run in its order, in one process, and as often as it names them.
+    in_sequence: bool = False
+    own_files: bool = False  # collect only the files of ``only``
+    #: Is filled with all that a process ran, under each test that went wrong in it.
+    processes: dict[ResultKey, Sequence[Planned]] | None = None
     devices: Collection[str] | None = None
     #: For each test, a value to sort by: the smallest runs first.
     first: Callable[[ResultKey], Any] | None = None

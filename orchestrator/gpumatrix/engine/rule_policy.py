@@ -62,7 +62,11 @@ class RulePolicy:
             self.collected[target] = collected.tests
             return Selection(())
         tests = self.own_part(target, collected.tests) if self.own_part else collected.tests
-        if self._job.only is not None:
+        if self._job.only is not None and self._job.in_sequence:
+            self._maxfail = 0
+            joined = {t.id: t._replace(group="sequence", ordered=False) for t in tests}
+            tests = [joined[test] for test in self._job.only[target] if test in joined]
+        elif self._job.only is not None:
             only = set(self._job.only[target])
             tests = [t for t in tests if t.id in only or file_of(t.id) in only]
         done = self._done.get(target, ())
@@ -93,6 +97,8 @@ class RulePolicy:
         """Judge an outcome, and pass its result on."""
         result = self._judged(settled)
         self._buffer.add(result)
+        if self._job.processes is not None and settled.process:
+            self._job.processes[result.key] = settled.process
         if result.fails_run and result.confirmed:
             self._on_failure(result)
 

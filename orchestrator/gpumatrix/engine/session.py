@@ -172,7 +172,7 @@ class Session:
 
     def probe(self, job: Job) -> Probe:
         """Run a job and store nothing. Ctrl-C comes out as KeyboardInterrupt."""
-        sink = MemorySink()
+        sink = MemorySink(job.in_sequence)
         self._carry_out_quietly(job, sink, None)
         return sink.probe
 
@@ -240,8 +240,11 @@ class Session:
     def _targets(self, job: Job) -> Targets:
         self.pool_state.catch_up()
         pinned = [d for d in self.devices if job.devices is None or d.id in job.devices]
+        plan = self._plan
+        if job.own_plan:
+            plan = dataclasses.replace(plan, suites=dict(job.settings))
         targets = choose_targets(
-            self.request, job, self._plan, self.matrix, {device.hardware for device in pinned}
+            self.request, job, plan, self.matrix, {device.hardware for device in pinned}
         )
         self.sharding.narrow(targets)
         for node in self._state.down.values():
@@ -371,7 +374,7 @@ class Session:
         shapes = [
             (
                 key,
-                job.exclusive or self.suites[key.suite].kind == "benchmark",
+                job.exclusive or {**job.settings, **self.suites}[key.suite].kind == "benchmark",
                 1 if collected is not None else self._opening(job, key, durations),
             )
             for key in targets.chosen
@@ -385,7 +388,7 @@ class Session:
     ) -> int:
         """How many workers to start at once: all, unless there is known to be little to do."""
         if job.only is not None:
-            return len(job.only[target])
+            return 1 if job.in_sequence else len(job.only[target])
         paths = self.suites[target.suite].paths
         if paths and all("::" in path for path in paths):
             return len(paths)

@@ -102,8 +102,11 @@ class Tests(dict[Target, list[Planned]]):
 
 
 class MemorySink:
-    def __init__(self) -> None:
-        self._results: dict[ResultKey, Result] = {}
+    """With ``repeats``, a test may have several results, and they keep their order."""
+
+    def __init__(self, repeats: bool = False) -> None:
+        self._repeats = repeats
+        self._results: dict[ResultKey | int, Result] = {}
         self._incidents: list[Incident] = []
         self.fingerprints: dict[Target, list[Fingerprint]] = {}
 
@@ -112,7 +115,8 @@ class MemorySink:
         return Probe(list(self._results.values()), self._incidents)
 
     def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
-        self._results.update({r.key: r for r in results})
+        for result in results:
+            self._results[len(self._results) if self._repeats else result.key] = result
         self._incidents += incidents
 
     def planned(self, target: Target, count: int) -> None:

@@ -219,11 +219,7 @@ class RetryTracker:
                 self._settle(case, conclude(case, note))
 
     def _settle(self, case: ScheduledTest, found: Conclusion, confirmed: bool = True) -> None:
-        del self._open[case]
+        ran = self._open.pop(case).ran
         outcome, message, note, polluter, _ = found
-        target = case.queue.target
-        self._emit(
-            Settled(
-                target, case.planned, outcome, case.attempts, message, note, polluter, confirmed
-            )
-        )
+        settled = Settled(case.queue.target, case.planned, outcome, case.attempts, message, note)
+        self._emit(settled._replace(polluter=polluter, confirmed=confirmed, process=ran))

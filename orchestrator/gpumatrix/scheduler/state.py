@@ -66,6 +66,7 @@ class Settled(NamedTuple):
     note: str = ""
     polluter: str | None = None
     confirmed: bool = True  # False if the run stopped before the test could be retried
+    process: Sequence[m.Planned] = ()  # all that ran where it first went wrong, itself included
 
 
 class Refused(NamedTuple):

@@ -33,6 +33,7 @@ from gpumatrix.node.process.wire import (
 from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
 from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.redirect import Redirect
+from gpumatrix.node.worker.repetition import tear_down_between_repeats
 from gpumatrix.node.worker.thread_timeout import ThreadTimeout
 from gpumatrix.node.worker.xdist_role import XdistRole
 from gpumatrix.plugin import main as plugin
@@ -178,6 +179,7 @@ class Worker:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._collection = Collection(session.items)
         self._watcher.settle()
+        tear_down_between_repeats(session)
         self._choose_next_at_teardown(session)
         gc.freeze()  # collected tests and their imports stay; walking them again is wasted time
         if gc.get_threshold()[0] == _GC_THRESHOLD_AT_START:  # or the project has set its own

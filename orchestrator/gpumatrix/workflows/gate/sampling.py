@@ -77,6 +77,7 @@ class Sampler:
             retries=0,
             fail_fast=False,
             exclusive=True,
+            own_files=True,
         )
         results, incidents = self._session.probe(job)
         self.incidents += [each for each in incidents if each.effect is not Verdict.PASS]
