@@ -68,6 +68,10 @@ def _widenings(old: Rule, new: Rule) -> Iterator[str]:
         yield f"no longer excepts {', '.join(freed)}"
     yield from _loosened(old.params, new.params)
     yield from _loosened(old.when.conditions, new.when.conditions)
+    if old.unless.conditions and not new.unless.conditions:
+        yield f"now also with {old.unless}"
+    elif old.unless.conditions and _loosened(new.unless.conditions, old.unless.conditions):
+        yield f"unless {new.unless} (was {old.unless})"
     if new.expect is not old.expect:
         yield f"expects '{new.expect}' instead of '{old.expect}'"
     if old.error is not None and new.error != old.error:

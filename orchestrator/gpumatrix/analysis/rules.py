@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
@@ -38,6 +39,14 @@ class Judge:
         self._today = today
         self._index = RuleIndex(self._rules.values())
         self._holding: dict[tuple[str, Facts], bool] = {}
+        whens = (when for rule in self._rules.values() for when in (rule.when, rule.unless))
+        self._markers = frozenset(name for when in whens for name in when.markers)
+
+    def marked(self, facts: Facts, markers: Iterable[str]) -> Facts:
+        """The facts of a test that has these markers, as far as any rule cares."""
+        if not self._markers:
+            return facts
+        return replace(facts, markers=self._markers.intersection(markers))
 
     def rules_for(self, test: str, params: Mapping[str, str], facts: Facts) -> list[Rule]:
         """The rules that are in force for a test."""
@@ -111,7 +120,7 @@ class Judge:
     def _holds(self, rule: Rule, facts: Facts) -> bool:
         holds = self._holding.get((rule.id, facts))
         if holds is None:
-            holds = self._holding[rule.id, facts] = rule.when.holds(facts)
+            holds = self._holding[rule.id, facts] = rule.holds(facts)
         return holds
 
     def _why_not(self, rule: Rule, test: str, outcome: Outcome) -> str:

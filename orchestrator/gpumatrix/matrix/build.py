@@ -13,8 +13,8 @@ from gpumatrix import defaults
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import schema
 from gpumatrix.matrix.hardware import CATALOGUE, FAMILIES, Hardware, family_of, vendor_of, words
-from gpumatrix.matrix.model import Gate, Matrix, Profile, Suite, Threshold, Variant
-from gpumatrix.matrix.rule import Expect, Rule, When
+from gpumatrix.matrix.model import DEFAULT_SUITE, Gate, Matrix, Profile, Suite, Threshold, Variant
+from gpumatrix.matrix.rule import PACKAGE, Expect, Rule, When
 from gpumatrix.matrix.source import Node, Problem, read_tree
 from gpumatrix.matrix.values import shown
 from gpumatrix.model.autotune import Autotune
@@ -69,6 +69,7 @@ class _Builder:
         variants = {name: self._variant(name, entry) for name, entry in file.variants.items()}
         self._known = Matrix(path, hardware=self._hardware(file.hardware), variants=variants)
         suites = {name: self._suite(name, entry) for name, entry in file.suites.items()}
+        self._known = dataclasses.replace(self._known, suites=suites)
         profiles = {name: self._profile(name, one, suites) for name, one in file.profiles.items()}
         rules = tuple(self._rule(("rules", i), entry) for i, entry in enumerate(file.rules))
         self._refuse_duplicate_ids(rules)
@@ -130,7 +131,11 @@ class _Builder:
         if self._tree.at((*place, "error")).blank:  # the rule would excuse any failure
             hint = "give one, or remove it; quote a value that starts with '#'"
             self._refuse((*place, "error"), "error: has no value", hint)
-        resolved = {"when": self._when(place, entry.when), "expect": Expect(entry.expect)}
+        resolved = {
+            "when": self._when((*place, "when"), entry.when),
+            "unless": self._when((*place, "unless"), entry.unless),
+            "expect": Expect(entry.expect),
+        }
         return Rule(**{**entry.given(), **resolved}, line=self._tree.at(place).line)
 
     def _refuse_duplicate_ids(self, rules: Sequence[Rule]) -> None:
@@ -142,20 +147,27 @@ class _Builder:
 
     def _gate(self, entry: schema.GateEntry) -> Gate:
         thresholds = tuple(
-            Threshold(one.tests, one.threshold, self._when(("gate", "thresholds", i), one.when))
+            Threshold(
+                one.tests, one.threshold, self._when(("gate", "thresholds", i, "when"), one.when)
+            )
             for i, one in enumerate(entry.thresholds or ())
         )
         return Gate(**{**entry.given(), "thresholds": thresholds})
 
-    def _when(self, owner: Place, entry: schema.Conditions | None) -> When:
+    def _when(self, place: Place, entry: schema.Conditions | None) -> When:
         given = entry.given() if entry else {}
         if names := given.get("hardware"):
-            given["hardware"] = self._hardware_names((*owner, "when", "hardware"), names)
+            given["hardware"] = self._hardware_names((*place, "hardware"), names)
         if names := given.get("family"):
             own = (one.family for one in self._known.hardware.values() if one.family)
             known = dict.fromkeys([*own, *FAMILIES])
-            given["family"] = self._choices((*owner, "when", "family"), "family", names, known)
-        return When(given)
+            given["family"] = self._choices((*place, "family"), "family", names, known)
+        suites = dict.fromkeys([*self._known.suites, DEFAULT_SUITE])
+        for key, defined in (("variant", self._known.known_variants), ("suite", suites)):
+            if names := given.get(key):
+                given[key] = self._choices((*place, key), key, names, defined)
+        packages = given.pop("packages", {})
+        return When(given | {PACKAGE + name: ranges for name, ranges in packages.items()})
 
     def _hardware_names(self, place: Place, names: Sequence[str] | None) -> tuple[str, ...]:
         found = []

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from datetime import date
 
 from gpumatrix.matrix.overlap import DEVICE_KEYS
 from gpumatrix.matrix.patterns import matches
-from gpumatrix.matrix.rule import Expect, Rule
-from gpumatrix.model import Facts
+from gpumatrix.matrix.rule import MARKER, PACKAGE, Expect, Rule, fact_of, is_untold
+from gpumatrix.model import DEFAULT_VARIANT, Facts, Target
 
 _MEANING = {
     Expect.FAIL: "a failure or an error",
@@ -24,9 +23,14 @@ def explain(
     rules: Sequence[Rule], test: str, params: Mapping[str, str] | None, facts: Facts, today: date
 ) -> Iterator[str]:
     """Lines of text. ``params`` is None where the test's parameters are not known."""
-    known = ", ".join(f"{k} {v}" for k, v in asdict(facts).items() if v and k != "hardware")
-    yield f"{test} on {facts.hardware}"
-    yield f"  facts: {known}"
+    known = {key: getattr(facts, key) for key in DEVICE_KEYS if key != "hardware"}
+    known |= facts.versions | dict(facts.packages)
+    yield f"{test} on {Target('', facts.variant or DEFAULT_VARIANT, facts.hardware).place}"
+    yield f"  facts: {', '.join(f'{key} {value}' for key, value in known.items() if value)}"
+    if any("suite" in when.conditions for rule in rules for when in (rule.when, rule.unless)):
+        yield f"  suite: {facts.suite}"
+    if facts.markers:
+        yield f"  markers: {', '.join(sorted(facts.markers))}"
     if params:
         yield f"  params: {', '.join(f'{name}={value}' for name, value in params.items())}"
     obstacles = {rule.id: list(_obstacles(rule, test, params, facts, today)) for rule in rules}
@@ -79,11 +83,26 @@ def _obstacles(
                 yield f"{wanted}, but the test has {params.get(name, 'no such parameter')}"
     for key in rule.when.unmet(facts):
         wanted = f"when: it wants {key} {' or '.join(rule.when.conditions[key])}"
-        if value := getattr(facts, key):
+        if key == MARKER and facts.markers is not None:
+            yield f"{wanted}, but the test has no such marker"
+        elif value := fact_of(facts, key):
             yield f"{wanted}, but this is {value}"
         elif key in DEVICE_KEYS:
             yield f"{wanted}, but {facts.hardware} has none"
+        elif key.startswith(PACKAGE) and not is_untold(facts, key):
+            yield f"{wanted}, which is not installed here ({_how_to_give(key)})"
         else:
-            yield f"{wanted}, which is not known here (give --fact {key}=VERSION)"
+            yield f"{wanted}, which is not known here ({_how_to_give(key)})"
+    if rule.unless.conditions and rule.unless.holds(facts):
+        yield f"unless: this has {rule.unless}"
+    elif rule.is_lifted(facts):
+        key = next(rule.unless.unmet(facts))
+        yield f"unless: it depends on {key}, which is not known here ({_how_to_give(key)})"
     if rule.expired(today):
         yield f"expires: it expired on {rule.expires}"
+
+
+def _how_to_give(key: str) -> str:
+    if key == MARKER:
+        return "give --marker NAME"
+    return f"give --fact {key.removeprefix(PACKAGE)}=VERSION"

@@ -44,6 +44,9 @@ class Collected:
     #: The paths of suites that were collected nowhere, such as those for absent hardware.
     unvisited: Collection[str] = ()
     simulated: Collection[str] = ()  # names of hardware
+    #: By test, the suites that collect it, and its markers.
+    suites: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
+    markers: Mapping[str, frozenset[str]] = dataclasses.field(default_factory=dict)
 
 
 def lint(matrix: Matrix, root: Path, today: date, collected: Collected | None = None) -> list[Lint]:
@@ -59,6 +62,9 @@ def lint(matrix: Matrix, root: Path, today: date, collected: Collected | None = 
             )
         elif overlap.witness([rule.when], devices) is None:
             found.append(_impossible(rule, devices))
+        elif overlap.witness([rule.when], devices, [rule.unless]) is None:
+            message = f"'unless' holds wherever 'when' does: {rule.unless}"
+            found.append(_about(rule, message, "narrow 'unless', or remove the rule"))
         else:
             live.append(rule)
             found += index.unmatched(rule)
@@ -107,12 +113,13 @@ def _contradictions(
     for first, second in _neighbours(rules, index):
         if not _at_odds(first, second) or not (test := index.shared(first, second)):
             continue
-        if device := overlap.witness([first.when, second.when], devices):
+        unlesses = [first.unless, second.unless]
+        if device := overlap.witness([first.when, second.when], devices, unlesses):
             yield _about(
                 second,
                 f"expects '{second.expect}', but rule {first.id!r} (line {first.line}) expects "
                 f"'{first.expect}', for {test} on {_describe(device, (first, second))}",
-                "narrow one of them with 'except', 'params' or 'when'",
+                "narrow one of them with 'except', 'params', 'when' or 'unless'",
             )
 
 
@@ -173,6 +180,7 @@ class _Index:
         self._by_file: dict[str, list[tuple[str, Params]]] = defaultdict(list)
         for test in collected.tests if collected else ():
             self._by_file[file_of(test[0])].append(test)
+        self._suites = set[str]().union(*collected.suites.values()) if collected else set()
         self._selected: dict[str, set[str]] = {}
         self._unchecked: dict[str, dict[str, Rule]] = defaultdict(dict)
         self._close_files: dict[str, list[str]] = {}
@@ -209,9 +217,16 @@ class _Index:
                 test
                 for pattern in rule.tests
                 for test, params in self._named(pattern)
-                if rule.selects(test, params)
+                if rule.selects(test, params) and self._fits(rule, test)
             }
         return self._selected[rule.id]
+
+    def _fits(self, rule: Rule, test: str) -> bool:
+        """By its suites and markers, where those are known."""
+        found = self._collected
+        if found is None or test not in found.suites:
+            return True
+        return overlap.fits_test(rule, found.suites[test], found.markers.get(test, frozenset()))
 
     def _named(self, pattern: str) -> list[tuple[str, Params]]:
         return self._by_pattern[pattern]
@@ -222,12 +237,15 @@ class _Index:
         empty = [pattern for pattern in rule.tests if not self._named(pattern)]
         for pattern in empty:
             yield from self._empty_pattern(rule, pattern, self._collected)
-        if not empty and not self.selection(rule):
+        if not empty and not self.selection(rule) and self._saw_its_suite(rule):
             yield self._narrowed_to_nothing(rule, self._collected)
         for pattern in rule.excepted:
             if not empty and not self._named(pattern):
                 message = f"the exception {pattern!r} matches no collected test"
                 yield _about(rule, message, self._closest(pattern), certain=False)
+
+    def _saw_its_suite(self, rule: Rule) -> bool:
+        return self._suites.issuperset(rule.when.conditions.get("suite", ()))
 
     def _empty_pattern(self, rule: Rule, pattern: str, collected: Collected) -> Iterator[Lint]:
         message = f"{pattern!r} matches no collected test"
@@ -253,6 +271,13 @@ class _Index:
         left = [params for test, params in named if not rule.excepts(test)]
         if not left:
             return _about(rule, "'except' leaves no collected test", "remove the rule")
+        if chosen := [test for test, params in named if rule.selects(test, params)]:
+            markers = {name for test in chosen for name in collected.markers.get(test, ())}
+            suites = {name for test in chosen for name in collected.suites[test]}
+            hint = f"its tests are in {', '.join(sorted(suites))}, and are marked "
+            hint += ", ".join(sorted(markers)) or "with nothing"
+            message = "'marker' or 'suite' leaves no collected test"
+            return self._doubted(rule, message, hint, collected, True)
         known = sorted({name for params in left for name in params})
         if unknown := next((name for name in rule.params if name not in known), None):
             hint = f"use one of {', '.join(known)}" if known else "they have no parameters"

@@ -26,6 +26,8 @@ class Variant:
     line: int = field(default=0, compare=False)
 
 
+#: The suite of tests that belong to none of the matrix's.
+DEFAULT_SUITE = "default"
 #: These can be named without being declared. A variant of the same name in the file wins.
 BUILT_IN_VARIANTS: Mapping[str, Variant] = {DEFAULT_VARIANT: Variant(DEFAULT_VARIANT)}
 
@@ -100,6 +102,12 @@ class Matrix:
     def known_variants(self) -> dict[str, Variant]:
         """All that can be named: the declared ones, and then the built-in ones."""
         return {**self.variants, **BUILT_IN_VARIANTS, **self.variants}
+
+    @property
+    def asked_packages(self) -> tuple[tuple[str, None], ...]:
+        """Those whose versions the rules depend on, as ``Facts`` has them before they are known."""
+        whens = (when for rule in self.rules for when in (rule.when, rule.unless))
+        return tuple((name, None) for name in sorted({n for when in whens for n in when.packages}))
 
     def hardware_name(self, text: str) -> str | None:
         """The name under which the matrix knows "h100", "MI300X" or "NVIDIA L4"."""

@@ -13,7 +13,12 @@ from gpumatrix.matrix.patterns import Patterns, matches
 from gpumatrix.model import Facts
 
 NAME_KEYS = ("hardware", "vendor", "family", "arch")
-VERSION_KEYS = ("capability", "torch", "triton", "cuda", "rocm", "driver")
+TARGET_KEYS = ("variant", "suite")
+MARKER = "marker"
+#: The key of a package's version is this and its name.
+PACKAGE = "packages."
+#: Only the test's own process can tell these versions, and those of packages.
+_PROCESS_KEYS = ("torch", "triton", "cuda", "rocm", "python")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -24,6 +29,24 @@ class Expect(StrEnum):
     FAULT = "fault"
     FLAKY = "flaky"
     SKIP = "skip"
+
+
+Fact = str | frozenset[str] | None
+
+
+def fact_of(facts: Facts, key: str) -> Fact:
+    """What the condition with this key is compared with."""
+    if key.startswith(PACKAGE):
+        return dict(facts.packages).get(key.removeprefix(PACKAGE))
+    fact: Fact = getattr(facts, "markers" if key == MARKER else key)
+    return fact
+
+
+def is_untold(facts: Facts, key: str) -> bool:
+    """Whether a fact is missing because nobody has looked, and not because there is none."""
+    if key in _PROCESS_KEYS or key.startswith(PACKAGE):
+        return facts.python is None and fact_of(facts, key) is None
+    return key in (MARKER, *TARGET_KEYS) and fact_of(facts, key) is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +60,41 @@ class When:
 
     def unmet(self, facts: Facts) -> Iterator[str]:
         """The keys that do not hold. No condition holds on a fact that is unknown."""
-        return (key for key in self.conditions if not self.admits(key, getattr(facts, key)))
+        return (key for key in self.conditions if not self.admits(key, fact_of(facts, key)))
 
-    def admits(self, key: str, fact: str | None) -> bool:
+    def admits(self, key: str, fact: Fact) -> bool:
         wanted = self.conditions.get(key)
         if wanted is None:
             return True
-        if fact is None or key in NAME_KEYS:
+        if isinstance(fact, frozenset):
+            return not fact.isdisjoint(wanted)
+        if fact is None or key in NAME_KEYS or key in TARGET_KEYS:
             return fact in wanted
         from gpumatrix.matrix.versions import in_range
 
         return any(in_range(fact, text) for text in wanted)
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return self.conditions.get(MARKER, ())
+
+    @property
+    def packages(self) -> dict[str, tuple[str, ...]]:
+        pairs = self.conditions.items()
+        return {
+            key.removeprefix(PACKAGE): ranges for key, ranges in pairs if key.startswith(PACKAGE)
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """With the file's keys."""
+        own = {
+            k: list(values) for k, values in self.conditions.items() if not k.startswith(PACKAGE)
+        }
+        packages = {name: list(ranges) for name, ranges in self.packages.items()}
+        return {**own, "packages": packages} if packages else own
+
+    def __str__(self) -> str:
+        return " and ".join(f"{k} {' or '.join(values)}" for k, values in self.conditions.items())
 
 
 def value_fits(wanted: str, value: str) -> bool:
@@ -74,6 +121,7 @@ class Rule:
     expires: date | None = None  # the last day on which it applies
     link: str | None = None
     line: int = field(default=0, compare=False)
+    unless: When = field(default_factory=When)
     _tests: Patterns = field(init=False, repr=False, compare=False)
     _excepted: Patterns = field(init=False, repr=False, compare=False)
 
@@ -83,6 +131,15 @@ class Rule:
 
     def expired(self, today: date) -> bool:
         return self.expires is not None and today > self.expires
+
+    def holds(self, facts: Facts) -> bool:
+        """Whether the rule is in force under these facts, for the tests that it ``selects``."""
+        return self.when.holds(facts) and not self.is_lifted(facts)
+
+    def is_lifted(self, facts: Facts) -> bool:
+        """Whether ``unless`` holds, or may hold: a rule excuses nothing on a guess."""
+        unless = self.unless
+        return bool(unless.conditions) and all(is_untold(facts, k) for k in unless.unmet(facts))
 
     def selects(self, test: str, params: Mapping[str, str]) -> bool:
         """Whether the rule is about this test, on whatever device."""
@@ -107,7 +164,7 @@ class Rule:
         It must be about all that is in there, or a broken import would hide tests that
         the rule expects to pass.
         """
-        if self.params or self.excepts(path):
+        if self.params or self.when.markers or self.unless.markers or self.excepts(path):
             return False
         prefixes = (f"{path}::",) if path.endswith(".py") else (f"{path}::", f"{path}/")
         if any(map(self._excepted.match_some_under, prefixes)):
@@ -124,7 +181,8 @@ class Rule:
             "tests": list(self.tests),
             "except": list(self.excepted),
             "params": {name: list(values) for name, values in self.params.items()},
-            "when": {key: list(values) for key, values in self.when.conditions.items()},
+            "when": self.when.as_json(),
+            **({"unless": self.unless.as_json()} if self.unless.conditions else {}),
             "expect": self.expect.value,
             "error": self.error,
             "strict": self.strict,

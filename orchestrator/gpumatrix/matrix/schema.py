@@ -122,6 +122,16 @@ class Conditions(_Section):
     cuda: v.Ranges = _key("The CUDA version that torch was built with.")
     rocm: v.Ranges = _key("The HIP version that torch was built with.")
     driver: v.Ranges = _key("The version of the GPU's driver.")
+    python: v.Ranges = _key("The version of the tests' Python.")
+    variant: v.SomeNames = _key("Names of variants.")
+    suite: v.SomeNames = _key("Names of suites.")
+
+
+class RuleConditions(Conditions):
+    """All keys must hold; a list means any of."""
+
+    marker: v.SomeNames = _key("Names of pytest markers that the test has.")
+    packages: v.PackageRanges = _key("Versions, as installed for the tests: {transformers: '>=5'}.")
 
 
 class RuleEntry(_Section):
@@ -131,7 +141,8 @@ class RuleEntry(_Section):
     tests: v.SomePatterns = _key("Patterns over node ids; * is the only wildcard.", ...)
     excepted: v.Patterns = _key("Patterns of tests to leave out.", alias="except")
     params: dict[v.Text, v.Params] = _key("Narrows the rule by parameter value.")
-    when: Conditions = _key("The devices and versions. Default: all.")
+    when: RuleConditions = _key("The devices, variants and versions. Default: all.")
+    unless: RuleConditions = _key("Where all of these hold, the rule does not apply.")
     expect: v.Expectation = _key("Only skip keeps a test from running.", ...)
     error: v.Regex = _key("A regular expression that the failure's message must hold.")
     strict: v.Flag = _key("Whether a pass under the rule fails the run. Default: true.")
@@ -205,7 +216,7 @@ def json_schema() -> dict[str, Any]:
         for key, field in section["properties"].items():
             field.pop("default", None)
             field.pop("title", None)
-            if key not in section.get("required", ()) and section["title"] != "Conditions":
+            if key not in section.get("required", ()) and "Conditions" not in section["title"]:
                 description = field.pop("description", "")
                 choices = field.get("anyOf", [field])
                 section["properties"][key] = {

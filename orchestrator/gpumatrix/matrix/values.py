@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from datetime import date
 from typing import Annotated, Any
 
+from packaging.utils import InvalidName, canonicalize_name
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
 from gpumatrix.matrix.hardware import VENDORS
@@ -123,6 +124,22 @@ def _version_range(value: object) -> str:
         hint = 'write it like "<2.7", ">=2.7,<2.9" or "2.7"'
         raise Problem(f"{shown(written)} is not a version range", hint) from None
     return written
+
+
+def _package(value: object) -> str:
+    try:
+        return canonicalize_name(text(value), validate=True)
+    except InvalidName:
+        hint = "write the name as pip has it, and then the versions: {transformers: '>=5'}"
+        raise Problem(f"{shown(value)} is not a package's name", hint) from None
+
+
+def _some_packages(value: object) -> object:
+    if value == {}:
+        raise Problem("names no package", "give one, or remove the key")
+    if isinstance(value, dict) and len(set(map(_package, value))) < len(value):
+        raise Problem("names one package twice, in two spellings", "keep one of the two")
+    return value
 
 
 def _param(value: object) -> str:
@@ -314,4 +331,6 @@ SomeNames = Annotated[tuple[Name, ...], _list(lambda v: _some(_names(v)), Name)]
 Vendors = Annotated[tuple[Vendor, ...], _list(lambda v: _some(_names(v)), Vendor)]
 Archs = Annotated[tuple[Arch, ...], _list(lambda v: _some(_names(v)), Arch)]
 Ranges = Annotated[tuple[Range, ...], _list(_some, Range)]
+Package = Annotated[str, _read(_package, type="string")]
+PackageRanges = Annotated[dict[Package, Ranges], BeforeValidator(_some_packages)]
 Params = Annotated[tuple[Param, ...], _list(_some, Param)]

@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import yaml
 
@@ -31,7 +32,8 @@ def _rule(rule: Rule) -> str:
         "tests": _values(rule.tests, flow=False),
         "except": rule.excepted and _values(rule.excepted, flow=False),
         "params": rule.params and _conditions(rule.params),
-        "when": rule.when.conditions and _conditions(rule.when.conditions),
+        "when": rule.when.conditions and _conditions(rule.when.as_json()),
+        "unless": rule.unless.conditions and _conditions(rule.unless.as_json()),
         "expect": _plain(rule.expect.value),
         "error": rule.error and _quoted(rule.error),
         "strict": not rule.strict and yaml.ScalarNode(f"{_TAG}bool", "false"),
@@ -65,6 +67,9 @@ def _values(values: Sequence[str], *, flow: bool) -> yaml.Node:
     return nodes[0] if len(nodes) == 1 else yaml.SequenceNode(f"{_TAG}seq", nodes, flow_style=flow)
 
 
-def _conditions(conditions: Mapping[str, Sequence[str]]) -> yaml.Node:
-    pairs = [(_plain(name), _values(values, flow=True)) for name, values in conditions.items()]
+def _conditions(conditions: Mapping[str, Any]) -> yaml.Node:
+    pairs = [
+        (_plain(key), _conditions(one) if isinstance(one, Mapping) else _values(one, flow=True))
+        for key, one in conditions.items()
+    ]
     return yaml.MappingNode(f"{_TAG}map", pairs, flow_style=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib.metadata
 import importlib.util
+import json
 import platform
 import re
 import sys
@@ -23,18 +24,27 @@ def with_versions(facts: Facts) -> Facts:
         cuda=torch.get("cuda"),
         rocm=torch.get("hip"),
         python=platform.python_version(),
+        packages=tuple((name, _installed(name)) for name, _ in facts.packages),
     )
+
+
+def main() -> None:
+    """``PACKAGE ...``: print the facts of this interpreter as JSON, for ``gpumatrix explain``."""
+    facts = with_versions(Facts("", packages=tuple((name, None) for name in sys.argv[1:])))
+    print(json.dumps([facts.versions, facts.packages]))
 
 
 def _version(module: str, *other_distributions: str) -> str | None:
     if version := getattr(sys.modules.get(module), "__version__", None):
         return str(version)
-    for distribution in (module, *other_distributions):
-        try:
-            return importlib.metadata.version(distribution)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return None
+    return next(filter(None, map(_installed, (module, *other_distributions))), None)
+
+
+def _installed(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def _torch_build() -> dict[str, str]:

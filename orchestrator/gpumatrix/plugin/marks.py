@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+
 import pytest
+
+
+def markers_of(item: pytest.Item) -> frozenset[str]:
+    """Its own, its class's and its module's. Tests with the same markers share one set."""
+    return _shared(frozenset(mark.name for mark in item.iter_markers()))
+
+
+@functools.cache
+def _shared(markers: frozenset[str]) -> frozenset[str]:
+    return markers
 
 
 def gpus_of(item: pytest.Item) -> int:

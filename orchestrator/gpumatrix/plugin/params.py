@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import re
+import sys
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +19,8 @@ _DEEPEST = 4
 
 def params_of(item: pytest.Item) -> dict[str, str]:
     """Each parameter's value: ``640``, ``True``, ``fast``, ``torch.bfloat16``, ``(16, 32)``."""
-    return {name: _describe(value)[:_LONGEST] for name, value in _values(item).items()}
+    values = {**_torch_values(item), **_values(item)}
+    return {name: _describe(value)[:_LONGEST] for name, value in values.items()}
 
 
 def params_hash(item: pytest.Item) -> int:
@@ -30,6 +33,32 @@ def params_hash(item: pytest.Item) -> int:
 def _values(item: pytest.Item) -> Mapping[str, object]:
     callspec = getattr(item, "callspec", None)
     return callspec.params if callspec else {}
+
+
+def _torch_values(item: pytest.Item) -> dict[str, object]:
+    """Those of torch's own ``@parametrize``, ``@dtypes`` and ``@ops``.
+
+    torch makes a method for each case, which holds the values as a default argument.
+    """
+    if "torch.testing._internal.common_utils" not in sys.modules:
+        return {}
+    method = getattr(getattr(item, "cls", None), getattr(item, "originalname", ""), None)
+    method = inspect.unwrap(method, stop=_is_torch_case) if callable(method) else None
+    if method is None or not _is_torch_case(method):
+        return {}
+    return {name: _torch_name(value) for name, value in method.__defaults__[0].items()}
+
+
+def _is_torch_case(function: Any) -> bool:
+    if not (inspect.isfunction(function) and function.__defaults__):
+        return False
+    return function.__code__.co_varnames[1 : function.__code__.co_argcount] == ("param_kwargs",)
+
+
+def _torch_name(value: object) -> object:
+    """An OpInfo and its kin print as pages of text, and go by their names."""
+    is_info = type(value).__module__.startswith("torch.testing._internal")
+    return getattr(value, "name", value) if is_info else value
 
 
 def _describe(value: Any, depth: int = 0) -> str:
