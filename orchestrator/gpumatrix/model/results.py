@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpumatrix.compat import StrEnum
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.devices import Facts
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.files import Artifact
@@ -99,6 +100,7 @@ class Result:
     attempts: tuple[Attempt, ...] = ()
     variant: str = DEFAULT_VARIANT
     confirmed: bool = True  # False for a failure that a stopped run had no time to retry
+    autotune: Autotune = Autotune.FULL  # the policy that it ran under
 
     @property
     def target(self) -> Target:

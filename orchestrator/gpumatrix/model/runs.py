@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpumatrix.compat import StrEnum
+from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.model.keys import DEFAULT_VARIANT
 from gpumatrix.model.outcomes import Verdict
 
@@ -52,6 +54,8 @@ class Run:
     uuid: str = ""
     main_branch: str | None = None  # as its matrix declared it
     default_branch: str | None = None  # the remote's HEAD, or else "main" or "master"
+    autotune: Autotune = Autotune.FULL  # as asked for; benchmarks ran under "full" all the same
+    gpu_seconds: GpuSeconds | None = None  # a gate's include its base side
 
     @property
     def is_representative(self) -> bool:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
@@ -22,7 +22,9 @@ from gpumatrix.model import (
     RunKind,
     Verdict,
 )
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.failure import FailureSignature
+from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.model.results import Discount, Phase
 from gpumatrix.store import tables
 from gpumatrix.text import printable
@@ -90,6 +92,7 @@ def test_name(name: str, exact: str | None) -> str:
 def run_values(run: Run) -> dict[str, Any]:
     values = {f.name: safe(getattr(run, f.name)) for f in fields(run) if f.name != "id"}
     values["rules"] = [dict(rule) for rule in run.rules]
+    values["gpu_seconds"] = to_json(asdict(run.gpu_seconds)) if run.gpu_seconds else None
     return values | {name: to_json(values[name]) for name in _RUN_JSON}
 
 
@@ -101,6 +104,8 @@ def to_run(row: Any) -> Run:
         values[name] = tuple(value) if isinstance(value, list) else value
     values["kind"] = RunKind(row.kind)
     values["verdict"] = Verdict(row.verdict) if row.verdict else None
+    values["autotune"] = Autotune(row.autotune)
+    values["gpu_seconds"] = row.gpu_seconds and GpuSeconds.from_json(json.loads(row.gpu_seconds))
     return Run(**values)
 
 
@@ -128,13 +133,14 @@ def result_values(result: Result) -> Values:
         to_json(result.params),
         safe(result.message),
         bool(result.confirmed),
+        str(result.autotune),
     )
 
 
 def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
     """A ``Result`` from the columns of ``results`` followed by ``TEST_COLUMNS``."""
     _, _, hardware, outcome, fails, duration, rule, cause, polluter, params, message = row[:11]
-    confirmed, suite, variant, name, exact = row[11:]
+    confirmed, autotune, suite, variant, name, exact = row[11:]
     return Result(
         test=test_name(name, exact),
         suite=suite,
@@ -150,6 +156,7 @@ def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
         attempts=attempts,
         variant=variant,
         confirmed=confirmed,
+        autotune=Autotune(autotune),
     )
 
 

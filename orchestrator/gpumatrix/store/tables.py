@@ -26,6 +26,7 @@ from sqlalchemy import (
 )
 
 from gpumatrix.model import DEFAULT_VARIANT
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.tracks import DEFAULT_PROFILE, NO_BRANCH
 
 metadata = MetaData()
@@ -77,6 +78,8 @@ runs = Table(
     Column("main_branch", Text),
     Column("default_branch", Text),
     _added("takeovers", "0", Integer),  # rises when a driver resumes the run
+    _added("autotune", str(Autotune.FULL)),
+    Column("gpu_seconds", Text),  # JSON
     Index("runs_by_uuid", "uuid", unique=True),
     Index("runs_by_kind", "kind", "id"),
     Index("runs_by_verdict", "kind", "verdict", "id"),
@@ -123,6 +126,7 @@ results = Table(
     _required("params"),  # JSON
     _required("message"),
     _added("confirmed", true(), Boolean),
+    _added("autotune", str(Autotune.FULL)),
     Index("results_by_outcome", "run_id", "outcome"),
     sqlite_with_rowid=False,
 )
@@ -339,4 +343,15 @@ series = Table(
     _key("name", Text),
     _required("run_id", Integer),
     _required("state"),  # JSON
+)
+
+#: The config that won when a key of a Triton kernel was last timed on a kind of card.
+winners = Table(
+    "winners",
+    metadata,
+    _key("simulated", Boolean),
+    _key("card", Text),
+    _key("digest", BigInteger),  # of the next four
+    *(_required(name) for name in ("variant", "module", "kernel", "key", "config")),
+    _required("run_id", Integer),
 )
