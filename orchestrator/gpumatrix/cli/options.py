@@ -27,6 +27,10 @@ JunitFile = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help=
 MarkdownFile = Annotated[
     Path | None, typer.Option("--markdown", metavar="FILE", help="Write a Markdown summary.")
 ]
+GithubComment = Annotated[
+    bool,
+    typer.Option("--github-comment", help="Comment on the pull request if something is wrong."),
+]
 HtmlFile = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page.")
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 from rich.console import Console
 
 from gpumatrix.errors import GpumatrixError, UsageError
+from gpumatrix.model import Verdict
 from gpumatrix.report import files, json_report, junit, markdown, terminal
 from gpumatrix.report import history as history_report
 from gpumatrix.store import Store
@@ -27,6 +29,7 @@ class Outputs:
     markdown: Path | None = None
     html: Path | None = None
     pushgateway: str | None = None
+    github_comment: bool = False
 
     def paths(self) -> dict[str, Path]:
         given = {name: getattr(self, name) for name in ("json", "junit", "markdown", "html")}
@@ -43,13 +46,17 @@ class Outputs:
             from gpumatrix.metrics.push import Pushgateway
 
             Pushgateway.parse(self.pushgateway)
+        if self.github_comment:
+            from gpumatrix.report.github_comment import PullRequest
+
+            PullRequest.of(os.environ)
 
 
 def publish(store: Store, run_id: int, outputs: Outputs, console: bool = True) -> None:
     """Write the files, push the metrics and print the summary.
 
-    A file that cannot be written is raised as an error once all else is done. A Pushgateway that
-    cannot be reached is only a warning.
+    A file that cannot be written is raised as an error once all else is done. A Pushgateway or a
+    GitHub that cannot be reached is only a warning.
     """
     reports = _Reports(store, run_id)
     problems = []
@@ -60,6 +67,8 @@ def publish(store: Store, run_id: int, outputs: Outputs, console: bool = True) -
             problems.append(error.message)
     if outputs.pushgateway:
         reports.push(outputs.pushgateway)
+    if outputs.github_comment:
+        reports.comment()
     if console:
         reports.print(make_console())
     if problems:
@@ -116,3 +125,16 @@ class _Reports:
         except GpumatrixError as error:
             again = f"`gpumatrix report {self._run.id} --pushgateway URL` tries again"
             print(f"warning: {error.message}\nhint: the run is stored; {again}", file=sys.stderr)
+
+    def comment(self) -> None:
+        from gpumatrix.report.github_comment import PullRequest
+
+        kinds = {finding.kind.value for finding in self._store.findings(self._run.id)}
+        wrong = self._summary.verdict is not Verdict.PASS or "no_longer_run" in kinds
+        try:
+            if pull_request := PullRequest.of(os.environ):
+                pull_request.show(self._run, "".join(self.markdown()), needs_attention=wrong)
+            else:
+                print("--github-comment: this job is for no pull request", file=sys.stderr)
+        except GpumatrixError as error:
+            print(f"warning: {error}", file=sys.stderr)

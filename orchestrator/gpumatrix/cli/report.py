@@ -34,13 +34,14 @@ def report(
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit as the run did.")] = False,
+    github_comment: options.GithubComment = False,
 ) -> None:
     """Show a stored run again, or write its reports."""
     from gpumatrix.cli.publish import Outputs, make_console, publish
     from gpumatrix.report.terminal import print_runs
     from gpumatrix.store import Store
 
-    outputs = Outputs(json, junit, markdown, html, pushgateway)
+    outputs = Outputs(json, junit, markdown, html, pushgateway, github_comment)
     outputs.check()
     with Store.open(store, create=False) as opened:
         if list_runs:

@@ -160,6 +160,7 @@ class _Shared:
     markdown: options.MarkdownFile = None
     html: options.HtmlFile = None
     pushgateway: PushgatewayUrl = None
+    github_comment: options.GithubComment = False
     log: LogFile = None
     verbose: Verbosity = 0
 

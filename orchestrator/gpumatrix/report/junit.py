@@ -12,7 +12,17 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from gpumatrix.model import BAD_OUTCOMES, FindingKind, Outcome, Result, Run, Target, Verdict
+from gpumatrix.model import (
+    BAD_OUTCOMES,
+    Finding,
+    FindingKind,
+    Outcome,
+    Result,
+    ResultKey,
+    Run,
+    Target,
+    Verdict,
+)
 from gpumatrix.store import Store
 from gpumatrix.summary import wording
 from gpumatrix.summary.status import Grid, verdict_of
@@ -37,6 +47,11 @@ def render(store: Store, run_id: int) -> Iterator[str]:
     for t in [] if store.is_pruned(run_id) else Grid.load(store, run).tallies:
         counts[t.target][_element(t.outcome, t.fails_run)] += t.results
         seconds[t.target] += t.seconds
+    findings = _decisive(store, run)
+    for result, finding in findings.values():
+        counts[result.target][_element(result.outcome, result.fails_run)] -= 1
+        counts[result.target][_element_in_gate(result, finding)] += 1
+    shared = _in_several_suites(store, run) if len(run.suites) > 1 else set()
     problems = _problems(store, run, shown=sum(counts.values(), Counter()))
     own = Counter(problem.element for problem in problems)
     mark = " (SIMULATED)" if run.simulated else ""
@@ -48,7 +63,9 @@ def render(store: Store, run_id: int) -> Iterator[str]:
     for target, cases in groupby(results, lambda result: result.target):
         title = f"{target.suite} on {target.place}{mark}"
         yield _open_suite(title, run, counts[target], seconds[target])
-        yield from (_case(run, result) for result in cases)
+        for result in cases:
+            _, finding = findings.get(result.key, (None, None))
+            yield _case(run, result, finding, with_suite=result.test in shared)
         yield "\n</testsuite>"
     if problems:
         yield _open_suite(f"gpumatrix{mark}", run, own, 0)
@@ -65,6 +82,30 @@ def _element(outcome: Outcome, fails_run: bool) -> str:
     if fails_run or outcome is Outcome.FAILED:
         return "failure"
     return "skipped" if outcome in (Outcome.SKIPPED, Outcome.XFAILED, Outcome.NOT_RUN) else ""
+
+
+def _in_several_suites(store: Store, run: Run) -> set[str]:
+    first: dict[str, str] = {}
+    results = store.results(run.id, with_attempts=False)
+    return {r.test for r in results if first.setdefault(r.test, r.suite) != r.suite}
+
+
+def _decisive(store: Store, run: Run) -> dict[ResultKey, tuple[Result, Finding]]:
+    """The results of a gate that it has blocked or excused, whatever their own outcome."""
+    kinds = (FindingKind.FLAKY, FindingKind.BROKEN_ON_BASE, FindingKind.NEW_FAILURE)
+    findings = store.findings(run.id)
+    weightiest = {f.key: f for kind in kinds for f in findings if f.kind is kind}
+    results = store.results(run.id, with_attempts=False) if weightiest else ()
+    return {r.key: (r, weightiest[r.key]) for r in results if r.key in weightiest}
+
+
+def _element_in_gate(result: Result, finding: Finding | None) -> str:
+    own = _element(result.outcome, result.fails_run)
+    if finding is None:
+        return own
+    if finding.kind is FindingKind.NEW_FAILURE:
+        return own if own == "error" else "failure"
+    return own and "skipped"
 
 
 def _problems(store: Store, run: Run, shown: Counter[str]) -> list[_Problem]:
@@ -100,12 +141,13 @@ def _open_suite(name: str, run: Run, counts: Counter[str], seconds: float) -> st
     return f"\n{suite}{_properties(about | {'commit': run.commit})}"
 
 
-def _case(run: Run, result: Result) -> str:
+def _case(run: Run, result: Result, finding: Finding | None, *, with_suite: bool) -> str:
     # As pytest names them, with the place in front: CI systems merge cases of equal name.
     path, bracket, parameters = result.test.partition("[")
     file, *scopes = path.split("::")
     name = (scopes.pop() if scopes else file) + bracket + parameters
     place = f"simulated-{result.target.place}" if run.simulated else result.target.place
+    place += f".{result.suite}" if with_suite else ""
     classname = ".".join([place, file.removesuffix(".py").replace("/", "."), *scopes])
     parts = [_open("testcase", classname=classname, name=name, time=f"{result.duration:.3f}")]
     attempt = result.deciding
@@ -113,12 +155,14 @@ def _case(run: Run, result: Result) -> str:
     if result.outcome in (Outcome.FLAKY, Outcome.XPASSED):
         properties["outcome"] = result.outcome
     parts.append(_properties({**attempt.properties, **properties} if attempt else properties))
-    if element := _element(result.outcome, result.fails_run):
-        body = ""
+    if element := _element_in_gate(result, finding):
+        body, message = "", result.message
+        if finding:
+            message = f"{finding.kind}: {finding.message or message}"
         if element != "skipped":
             log = (attempt and attempt.log) or result.message
             body = f"{log}\n\nReproduce: {wording.reproduce(run, result)}"
-        parts.append(_leaf(element, body, type=result.outcome, message=result.message))
+        parts.append(_leaf(element, body, type=result.outcome, message=message))
     return f"\n{''.join(parts)}</testcase>"
 
 

@@ -79,6 +79,10 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
+    def hurry(self) -> None:
+        """Give a silent server only a few more seconds. Safe to call from a signal handler."""
+        self._database.hurried = True
+
     def __enter__(self) -> Self:
         return self
 
