@@ -41,6 +41,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.profile }}: {{ $value }} newly failing in {{ $labels.suite }} on {{ $labels.hardware }}{{ with $labels.variant }} ({{ . }}){{ end }}."
+      # Route this one by its owner.
+      - alert: GpumatrixOwnedFailures
+        expr: max by (profile, owner) (gpumatrix_owner_new_failures{profile!~".*:.*"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.profile }}: {{ $value }} newly failing, owned by {{ $labels.owner }}."
       # Also for a first run, and for pushed runs whose store has no past to compare with.
       - alert: GpumatrixRunFailing
         expr: max by (profile) (gpumatrix_run_verdict{verdict="fail", profile!~".*:.*"}) > 0

@@ -120,6 +120,17 @@ tests:
           - exp_labels: {profile: p, rule: old, variant: next, hardware: L4, severity: info}
             exp_annotations: {summary: "Rule old: 4 now passing on L4 (next)."}
 
+  - name: new failures go to their owner
+    interval: 5m
+    input_series:
+      - {series: 'gpumatrix_owner_new_failures{profile="p", owner="@org/gemm"}', values: "2"}
+      - {series: 'gpumatrix_owner_new_failures{profile="p:branch", owner="@org/gemm"}', values: "5"}
+    alert_rule_test:
+      - alertname: GpumatrixOwnedFailures
+        exp_alerts:
+          - exp_labels: {profile: p, owner: "@org/gemm", severity: warning}
+            exp_annotations: {summary: "p: 2 newly failing, owned by @org/gemm."}
+
   - name: ratios leave out what did not run
     interval: 5m
     input_series:

@@ -22,6 +22,7 @@ from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.job_recorders import recorders_for
 from gpumatrix.engine.launches import Launches
+from gpumatrix.engine.owners import record_owners
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
@@ -151,7 +152,7 @@ class Session:
         source = self._source(job)
         seen = None if job.resume is None else self.store.run(job.resume)
         done = self._kept_from(seen, job, targets) if seen else {}
-        with on_stop_signal(self._state.interrupt):
+        with on_stop_signal(self._interrupt):
             sink = StoreSink(self.store, self._begin(job, targets, seen), self._watch(job))
             self._own_runs.add(sink.run.id)
             self.store.plan_targets(sink.run.id, targets.planned)
@@ -167,6 +168,8 @@ class Session:
             if any(rootdir != "." for rootdir in policy.rootdirs.values()):
                 rootdirs = {**sink.run.request.get("rootdirs", {}), **policy.rootdirs}
                 sink.update(request={**sink.run.request, "rootdirs": rootdirs})
+            if job.kind is not RunKind.PROBE:
+                record_owners(self.store, sink.run.id, self.request.root, policy.rootdirs)
             interrupted, shared = self._state.interrupted, self.sharding.shared
             return close_run(self.store, sink, self.matrix, required, spent, interrupted, shared)
 
@@ -224,6 +227,11 @@ class Session:
         self._state.cluster = pool.connect(self.request.priority, self._state.inbox.put)
         stack.enter_context(on_stop_signal(raise_interrupt))  # Ray has set its own
 
+    def _interrupt(self) -> None:
+        self._state.interrupt()
+        if self._with_store:
+            self.store.hurry()
+
     def _close(self, pool: Pool) -> None:
         with on_stop_signal(lambda: None):  # this is brief, and leaves no process behind
             for watch in self._watches.values():
@@ -232,7 +240,7 @@ class Session:
 
     def _carry_out_quietly(self, job: Job, sink: Sink, collected: Tests | None) -> None:
         targets, source = self._targets(job), self._source(job)
-        with on_stop_signal(self._state.interrupt):
+        with on_stop_signal(self._interrupt):
             self._carry_out(job, targets, source, sink, {}, Progress(), collected)
         if self._state.interrupted:
             raise KeyboardInterrupt

@@ -13,6 +13,7 @@ from gpumatrix.store.rows import digest, safe
 
 MOST_PROFILES = 20
 MOST_BENCHMARKS = 2_000  # for each profile, counting each target and measurement
+MOST_OWNERS = 200  # for each profile
 MOST_SERIES = 30_000
 LONGEST_LABEL = 250
 
@@ -24,6 +25,8 @@ METRICS = {
     "tests": (f"{_CELL} outcome", "Results of the last run."),
     "failing_tests": (_CELL, "Results that failed the last run."),
     "new_failures": (_CELL, "Failures that the run before did not have."),
+    "owner_failing_tests": ("profile owner", "Failing results, for each owner that has some."),
+    "owner_new_failures": ("profile owner", "New failures, for each owner that has some."),
     "test_time_seconds": (_CELL, "Sum of the tests' durations."),
     "tests_skipped_everywhere": ("profile suite", "Tests that were skipped on every hardware."),
     "stale_rules": ("profile", "Rules under which a test passed that should not."),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from gpumatrix.metrics import catalogue
 from gpumatrix.metrics.catalogue import Sample, sample, target_labels, variant_label
 from gpumatrix.model import BenchmarkKey, IncidentKind, Outcome, Run, Verdict
-from gpumatrix.store import Store, overview_queries, run_queries, track_queries
+from gpumatrix.store import Store, overview_queries, owner_queries, run_queries, track_queries
 from gpumatrix.store.run_queries import Measured
 from gpumatrix.summary.status import Grid, verdict_of
 from gpumatrix.workflows import history
@@ -27,6 +28,8 @@ def of_run(store: Store, run: Run, profile: str) -> Iterator[Sample]:
     grid = Grid.load(store, run)
     yield from _outcomes(profile, grid)
     yield from _times(profile, run)
+    failing = owner_queries.failing_by_owner(store, run.id, owner_queries.owners(store, run.id))
+    yield from _by_owner("owner_failing_tests", profile, failing)
     yield from _pool(profile, store, run, grid)
 
 
@@ -41,6 +44,16 @@ def against_earlier(store: Store, run: Run, profile: str) -> Iterator[Sample]:
         yield sample("new_failures", new[target], profile, *target_labels(target))
     for suite in dict.fromkeys(target.suite for target in cells):
         yield sample("tests_skipped_everywhere", unrun[suite], profile, suite)
+    owners = owner_queries.owners(store, run.id)
+    owned = (owners.of(turn.suite, turn.test) for turn in summary.newly_failing)
+    yield from _by_owner("owner_new_failures", profile, Counter(chain.from_iterable(owned)))
+
+
+def _by_owner(name: str, profile: str, counts: Counter[str]) -> Iterator[Sample]:
+    for owner, number in counts.most_common(catalogue.MOST_OWNERS):
+        yield sample(name, number, profile, owner)
+    if len(counts) > catalogue.MOST_OWNERS:
+        yield sample("dropped_series", len(counts) - catalogue.MOST_OWNERS)
 
 
 def last_success(store: Store, run: Run, profile: str) -> Iterator[Sample]:

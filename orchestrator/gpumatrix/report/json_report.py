@@ -9,7 +9,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from gpumatrix.model import Attempt, Measurement, Result
-from gpumatrix.store import Store
+from gpumatrix.store import Store, owner_queries
 from gpumatrix.store.rows import safe
 from gpumatrix.summary.status import Grid, verdict_of
 
@@ -41,8 +41,10 @@ def render(store: Store, run_id: int, history: Mapping[str, Any] | None = None) 
     }
     yield "{\n" + "".join(f'"{key}": {_encode(_plain(value))},\n' for key, value in head.items())
     yield '"results": ['
+    owners = owner_queries.owners(store, run_id)
     for number, result in enumerate(store.results(run_id)):
-        yield f"{',' if number else ''}\n{_encode(_result(result))}"
+        plain = _result(result) | {"owners": owners.of(result.suite, result.test)}
+        yield f"{',' if number else ''}\n{_encode(plain)}"
     yield "\n]}\n"
 
 

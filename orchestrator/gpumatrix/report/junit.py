@@ -64,8 +64,8 @@ def render(store: Store, run_id: int) -> Iterator[str]:
         title = f"{target.suite} on {target.place}{mark}"
         yield _open_suite(title, run, counts[target], seconds[target])
         for result in cases:
-            _, finding = findings.get(result.key, (None, None))
-            yield _case(run, result, finding, with_suite=result.test in shared)
+            _, found = findings.get(result.key, (None, None))
+            yield _case(run, result, found, with_suite=result.test in shared)
         yield "\n</testsuite>"
     if problems:
         yield _open_suite(f"gpumatrix{mark}", run, own, 0)

@@ -108,6 +108,7 @@ def _entry(entry: Entry) -> str:
         f"**{escape(entry.headline).strip()}**",
         fenced(excerpt(entry.message, head=4, tail=2)),
         "\n".join(tests),
+        f"Owned by {', '.join(map(code, entry.owners))}" if entry.owners else "",
         fenced([entry.command], "sh") if 0 < len(entry.command) < 2000 else "",
         _details("Log", fenced(excerpt(entry.log, head=6, tail=14))),
     ]

@@ -99,6 +99,8 @@ def _entry(entry: Entry, with_log: bool) -> Iterator[Text]:
         yield Text(f"    - {one_line(test)}")
     if entry.more_tests:
         yield Text(f"    - and {entry.more_tests:,} more", "dim")
+    if entry.owners:
+        yield Text(f"    owned by {one_line(', '.join(entry.owners))}")
     if with_log:
         for line in excerpt(entry.log, head=_LOG_LINES // 3, tail=_LOG_LINES * 2 // 3):
             yield Text(f"    | {line}".rstrip(), "dim")

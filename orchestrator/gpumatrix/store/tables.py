@@ -246,6 +246,16 @@ fingerprints = Table(
     _required("parts"),  # JSON
 )
 
+#: From CODEOWNERS, for each file that has a result.
+owners = Table(
+    "owners",
+    metadata,
+    _key("run_id"),
+    _key("suite", Text),
+    _key("file", Text),
+    _key("owner", Text),
+)
+
 devices = Table(
     "devices",
     metadata,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpumatrix.model import Run, RunKind
 from gpumatrix.store import Store
 from gpumatrix.summary import gate
+from gpumatrix.summary.owners import with_owners
 from gpumatrix.summary.run import Entry, SectionKind, Summary
 from gpumatrix.text import count
 from gpumatrix.workflows import history
@@ -26,9 +27,13 @@ def summary_of(
     """What to tell of a run or a gate. ``past`` is from ``history_of``."""
     summary = Summary.load(store, run.id, limit)
     if run.kind is RunKind.GATE:
-        return gate.of_gate(summary, store, limit)
-    if past is None:
-        return summary
+        summary = gate.of_gate(summary, store, limit)
+    elif past is not None:
+        summary = _with_advice(summary, past)
+    return with_owners(summary, store, limit)
+
+
+def _with_advice(summary: Summary, past: history.Summary) -> Summary:
     sections = [
         replace(section, entries=[_narrowed(entry, past) for entry in section.entries])
         if section.kind is SectionKind.STALE_RULES

@@ -41,6 +41,7 @@ class Entry:
     command: str = ""
     cause: str | None = None  # finds the whole group of failures
     rule: str | None = None
+    owners: Sequence[str] = ()  # of the named tests
 
 
 class SectionKind(Enum):
