@@ -146,8 +146,9 @@ def test_from_real_runs_to_panels_and_a_firing_alert(project, tmp_path):
         (project.notes / "hold").unlink()
         assert first.wait().code == 0
         project.write({"test_unit.py": UNIT.format(limit=1)})
+        subprocess.run([*git, "commit", "-qam", "second"], cwd=project.root, check=True)
         second = project.run(*nightly, "--pushgateway", gateway)
-        gate = project.run("--base", "HEAD", "--suite", "unit", "--retries", "0", command="gate")
+        gate = project.run("--base", "HEAD~", "--suite", "unit", "--retries=0", command="gate")
         assert (second.code, gate.code) == (1, 1), (second, gate)
 
         (measured,) = second.result("test_sleep")["measurements"]
