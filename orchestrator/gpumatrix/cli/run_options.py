@@ -112,6 +112,15 @@ MaxQueue = Annotated[
     float,
     typer.Option("--max-queue", metavar="SECONDS", help="For devices that other work holds."),
 ]
+AutotunePolicy = Annotated[
+    str | None,
+    typer.Option(
+        "--autotune",
+        metavar="full|recorded|first",
+        help="Time Triton's configs, take the last full run's winners, or take the first that "
+        f"fits. Default: the profile's, or {defaults.AUTOTUNE}.",
+    ),
+]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first confirmed failure.")]
 PushgatewayUrl = Annotated[
     str | None, typer.Option("--pushgateway", metavar="URL", help="Push the run's metrics there.")
@@ -150,6 +159,7 @@ class _Shared:
     retries: Retries = defaults.RETRIES
     hunt_seconds: HuntSeconds = defaults.HUNT_SECONDS
     fail_fast: FailFast = False
+    autotune: AutotunePolicy = None
     priority: Priority = defaults.PRIORITY
     wait: Wait = defaults.WAIT
     max_queue: MaxQueue = defaults.MAX_QUEUE

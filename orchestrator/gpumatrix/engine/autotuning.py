@@ -12,11 +12,20 @@ from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.recorders import JobContext, Recorder
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Suite
-from gpumatrix.model import Device, Incident, IncidentKind, Result, ResultKey
+from gpumatrix.model import Device, Incident, IncidentKind, Result, ResultKey, Target
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.fingerprint import Difference, listed
+from gpumatrix.model.kernels import Unsupported
 from gpumatrix.model.messages import Launch
-from gpumatrix.model.tuning import Timed, TuningKey, TuningSetup, Unpinned, Unrecorded, Winner
+from gpumatrix.model.tuning import (
+    Timed,
+    TuningKey,
+    TuningSetup,
+    Unpinnable,
+    Unpinned,
+    Unrecorded,
+    Winner,
+)
 from gpumatrix.node.agent.trees import digest_of
 from gpumatrix.text import choices_hint, count
 
@@ -83,9 +92,14 @@ class AutotuneRecorder(Recorder):
         self._unrecorded: dict[str, set[TuningKey]] = {}
         self._unpinned: set[ResultKey] = set()
         self._unpinned_suites: set[str] = set()
+        self._unsupported: set[Target] = set()
 
     def instructions(self, launch: Launch, device: Device) -> Iterable[object]:
-        setup = TuningSetup(_card(device), self._registry.nodes[device.node].inventory.cores)
+        suite = self._context.suites.get(launch.target.suite)
+        timed = self._context.job.exclusive or (suite is not None and suite.kind == "benchmark")
+        cores = self._registry.nodes[device.node].inventory.cores
+        # A launcher's ranks may have to launch a kernel together, so none waits for another.
+        setup = TuningSetup(_card(device), cores, shares=not (timed or launch.launcher))
         if launch.autotune is Autotune.RECORDED:
             winners = self._recorded.for_worker(self._context.store, launch, device)[0]
             setup = setup._replace(winners=winners)
@@ -107,11 +121,21 @@ class AutotuneRecorder(Recorder):
         elif isinstance(record, Unrecorded):
             self._unrecorded.setdefault(device.hardware, set()).add(record.key)
         elif isinstance(record, Unpinned):
-            self._unpinned.update(ResultKey(launch.target, test) for test in record.tests)
+            self._unpinned.add(ResultKey(launch.target, record.test))
+        elif isinstance(record, Unsupported) and record.feature == "autotuner":
+            self._unsupported.add(launch.target)
+        elif isinstance(record, Unpinnable):
+            message = (
+                f"--autotune {self._policy} does not apply to {record.kernel}, whose autotuner "
+                "has a cache of its own kind: its configs were timed"
+            )
+            self._context.tell(Incident(IncidentKind.NOTE, message))
 
     def labelled(self, result: Result) -> Result:
         """The result, with the policy that it ran under."""
-        if self._policy is Autotune.FULL or result.key in self._unpinned:
+        if self._policy is Autotune.FULL:
+            return result
+        if result.key in self._unpinned or result.target in self._unsupported:
             return result
         policy = policy_of(self._context.request, self._context.suites.get(result.suite))
         return dataclasses.replace(result, autotune=policy)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
+from gpumatrix import defaults
 from gpumatrix.engine import branches, git, resume
+from gpumatrix.engine.autotuning import policy_of
 from gpumatrix.engine.plan import Plan
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.targets import Targets
@@ -43,6 +45,7 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Tar
         hardware=tuple(targets.hardware),
         suites=tuple(targets.suites),
         variants=tuple(targets.variants),
+        autotune=policy_of(request),
         request={**resume.remember(request, checkout), "reproduce": reproduce},
         rules=tuple(rule.as_json() for rule in (job.matrix or matrix).rules),
     )
@@ -63,11 +66,13 @@ def _notes(request: Request, checkout: git.Checkout) -> Iterator[str]:
 
 
 def _reproduce(request: Request, matrix: Matrix, suite: str) -> list[str]:
+    policy = policy_of(request, matrix.suites.get(suite))
     given = {
         "--matrix": request.matrix,
         "--address": request.address,
         "--simulate": request.simulate,
         "--timeout": request.timeout and f"{request.timeout:g}",
+        "--autotune": policy if policy != defaults.AUTOTUNE else None,
         "--suite": suite if suite in matrix.suites else None,
     }
     return [part for flag, value in given.items() if value for part in (flag, str(value))]

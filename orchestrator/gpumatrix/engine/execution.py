@@ -171,6 +171,7 @@ class Execution:
             self._worker_ended(event.worker)
         elif isinstance(event, m.Leased) and event.device in self._state.leased:
             self._held.add(event.device)
+            self._state.gpu_seconds.leased(event.device, self._now)
             self.device_time.device(event.device, "idle", self._now)
         elif isinstance(event, m.Inspected):
             self._state.inspected.add(event.device)
@@ -233,6 +234,7 @@ class Execution:
 
     def _release(self, device: Device) -> None:
         self._state.leased.discard(device.id)
+        self._state.gpu_seconds.released(device.id, self._now)
         self._held.discard(device.id)
         self.device_time.device(device.id, None, self._now)
         self._send(device, m.Release(device.id))

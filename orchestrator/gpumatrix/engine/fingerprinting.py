@@ -6,7 +6,7 @@ import dataclasses
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from functools import cached_property
 
@@ -31,6 +31,8 @@ class Fingerprinter:
         self, watch: TreeWatch, matrix: Matrix, keep: Callable[[Target, Fingerprint], None]
     ) -> None:
         self._watch, self._keep = watch, keep
+        #: Each gives further entries for the ``arguments`` of a worker.
+        self.sources: list[Callable[[m.Launch, Device], Mapping[str, str]]] = []
         in_force = [rule.as_json() for rule in matrix.rules if not rule.expired(date.today())]
         self._rules = digest_of(json.dumps(in_force, sort_keys=True, default=str))
         self._seen: dict[Target, list[Fingerprint]] = defaultdict(list)
@@ -47,6 +49,8 @@ class Fingerprinter:
             TIMEOUT.name: f"{launch.timeout:g}",
             "rules": self._rules,
         }
+        for source in self.sources:
+            arguments |= source(launch, device)
         whole = dataclasses.replace(
             ready.fingerprint,
             tree=self._tree.tree,

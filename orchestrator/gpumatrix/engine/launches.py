@@ -6,6 +6,7 @@ import heapq
 import uuid
 
 from gpumatrix import defaults
+from gpumatrix.engine.autotuning import policy_of
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.settings import JobSettings, Settings
@@ -84,5 +85,6 @@ class Launches:
             request.collect_timeout or max(timeout, defaults.LEAST_COLLECT_TIMEOUT),
             None if suite.kind == "benchmark" else self._registry.threads_of(device),
             self._uid,
+            policy_of(request, suite),
             secrets=settings.secrets,
         )

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gpumatrix.engine.device_registry import DeviceRegistry
+from gpumatrix.engine.gpu_seconds import GpuSecondsTracker
 from gpumatrix.model import Device
 from gpumatrix.model import messages as m
 from gpumatrix.pool.events import NodeDown, NodeUp, PoolEvent
@@ -35,6 +36,7 @@ class PoolState:
         #: Why nodes are out of use, by their names.
         self.down: dict[str, NodeDown] = {}
         self.interrupted = False
+        self.gpu_seconds = GpuSecondsTracker()
 
     def interrupt(self) -> None:
         """Safe to call from a signal handler."""
@@ -52,6 +54,8 @@ class PoolState:
                 elif isinstance(event, NodeDown):
                     self.down[event.name] = event
                     self.registry.remove(event.name)
+                    for lost in self.leased - self.registry.devices.keys():
+                        self.gpu_seconds.released(lost, time.monotonic())
                     self.leased &= self.registry.devices.keys()
                     yield event
                 else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from gpumatrix.engine.sinks import Sink
 from gpumatrix.model import Incident, Outcome, Result, ResultKey, Target
@@ -33,6 +33,8 @@ class ResultBuffer:
         #: Confirmed failures. Whoever shows them empties the list.
         self.failing: list[Result] = []
         self.executed = False
+        #: Adds to each result what only the job's recorders know.
+        self.label: Callable[[Result], Result] = lambda result: result
 
     def plan(self, target: Target, tests: Collection[str], remaining: int) -> None:
         """A target has been collected. Of its ``tests``, this job is to run ``remaining``."""
@@ -48,7 +50,7 @@ class ResultBuffer:
 
     def add(self, result: Result) -> None:
         """A test that went wrong may get a second result, if its card proves to be bad."""
-        self._results.append(result)
+        self._results.append(self.label(result))
         counts = self.counts[result.hardware]
         if self._revisable and (earlier := self._revisable.pop(result.key, None)):
             counts[earlier] -= 1

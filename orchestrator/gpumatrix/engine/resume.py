@@ -35,7 +35,17 @@ _log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 30
 # What a resumed run takes from its first part. It must be the same run, so ``_FIXED`` may not
 # differ; the others may be given anew.
-_FIXED = ("paths", "pytest_args", "matrix", "profile", "suites", "variants", "hardware", "shard")
+_FIXED = (
+    "paths",
+    "pytest_args",
+    "matrix",
+    "profile",
+    "suites",
+    "variants",
+    "hardware",
+    "shard",
+    "autotune",
+)
 _KEPT = ("address", "simulate", "workers_per_device", "timeout", "collect_timeout", "retries")
 _OUTDATED = (
     IncidentKind.MISSING_HARDWARE,

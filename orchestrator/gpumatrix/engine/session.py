@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 from gpumatrix import defaults
 from gpumatrix.analysis.shards import Shard
 from gpumatrix.engine import resume
+from gpumatrix.engine.autotuning import AutotuneRecorder, RecordedWinners, resolved
 from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.device_registry import DeviceRegistry
@@ -43,6 +44,7 @@ from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, Variant, load_matrix
 from gpumatrix.model import Device, Incident, IncidentKind, Run, RunKind, Target
 from gpumatrix.model import messages as m
+from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.pool.opening import Pool
 
 if TYPE_CHECKING:
@@ -82,6 +84,8 @@ class Session:
         self.request = request = dataclasses.replace(request, root=request.root.resolve())
         self.matrix = _matrix_of(request)
         self._plan = make_plan(request, self.matrix)
+        self.request = request = resolved(request, self.matrix)
+        self._winners = RecordedWinners()
         self.sharding = Sharding(Shard.parse(request.shard), self.suites)
         self._progress = progress or Progress()
         self._with_store = with_store
@@ -142,6 +146,10 @@ class Session:
     def snapshot(self) -> Snapshot:
         """The project's files, as they were when the session opened."""
         return self._watch(Job()).snapshot
+
+    def gpu_seconds(self) -> GpuSeconds:
+        """Of all jobs so far, stored or not."""
+        return self._state.gpu_seconds.total(time.monotonic())
 
     def execute(self, job: Job | None = None) -> Run:
         """Run a job and store it. After Ctrl-C the run comes back marked as interrupted."""
@@ -373,7 +381,11 @@ class Session:
             simulated=simulated,
             tell=buffer.tell,
         )
-        execution.recorders = recorders_for(context)
+        tuning = AutotuneRecorder(context, self._winners, self._state.registry)
+        execution.recorders = [*recorders_for(context), tuning, self._state.gpu_seconds]
+        buffer.label = tuning.labelled
+        if fingerprinter:
+            fingerprinter.sources.append(tuning.fingerprint)
         used = [d for d in self.devices if d.hardware in targets.hardware]
         execution.device_time.add_startup(self._startup * len(used))
         self._startup = 0.0
@@ -389,7 +401,11 @@ class Session:
         ]
         with progress.shown(simulated, targets.incidents):
             execution.run(shapes, accelerators)
-        return policy, execution.device_time.totals(time.monotonic())
+        spent = execution.device_time.totals(time.monotonic())
+        seconds = self._state.gpu_seconds.book(spent, time.monotonic())
+        if isinstance(sink, StoreSink):
+            sink.update(gpu_seconds=(sink.run.gpu_seconds or GpuSeconds()) + seconds)
+        return policy, spent
 
     def _opening(
         self, job: Job, target: Target, durations: Callable[[Target], Mapping[str, float]]

@@ -21,3 +21,4 @@ class Unsupported(NamedTuple):
     purpose: str
     version: str  # Triton's
     missing: str
+    feature: str = ""  # its module in ``plugin.triton``

@@ -30,9 +30,15 @@ class Unrecorded(NamedTuple):
 
 
 class Unpinned(NamedTuple):
-    """From a worker: benchmarks among its tests, which run under ``full`` whatever the policy."""
+    """From a worker: this test is a benchmark, and runs under ``full`` whatever the policy."""
 
-    tests: frozenset[str]
+    test: str
+
+
+class Unpinnable(NamedTuple):
+    """From a worker: this kernel's autotuner keeps its own cache, so its configs were timed."""
+
+    kernel: KernelId
 
 
 class TuningSetup(NamedTuple):
@@ -40,6 +46,7 @@ class TuningSetup(NamedTuple):
 
     card: str
     cores: int  # of its node
+    shares: bool = False  # whether it may take timings that another worker has made
     winners: Mapping[TuningKey, str] = {}  # under ``recorded``
 
 

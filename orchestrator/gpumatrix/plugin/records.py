@@ -20,12 +20,16 @@ class Records:
     def __init__(self, instructions: Sequence[object], cache: Path) -> None:
         #: The node's folder for what outlasts a run.
         self.cache = cache
-        self._instructions = instructions
+        self._instructions = list(instructions)
         self._posted: deque[object] = deque()
         self._sources: list[Callable[[], None]] = []
 
     def instruction(self, kind: type[_T]) -> _T | None:
         return next((one for one in self._instructions if isinstance(one, kind)), None)
+
+    def provide(self, instruction: object) -> None:
+        """Add one that the worker itself has for the features."""
+        self._instructions.append(instruction)
 
     def post(self, record: object) -> None:
         """Any thread may call it."""

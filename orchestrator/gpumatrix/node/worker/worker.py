@@ -43,6 +43,7 @@ from gpumatrix.plugin.outcomes import Tally
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT
 from gpumatrix.plugin.records import Records
 from gpumatrix.plugin.signatures import Signatures
+from gpumatrix.plugin.tuning_state import TuningState
 from gpumatrix.text import clean, file_of, printable
 
 # Freezing time replaces what a module holds by name, but not what a tuple holds.
@@ -74,10 +75,12 @@ def run(spawn: Spawn, channel: int, tokens: int) -> int:
     arguments = ["-p", "no:gpumatrix", "--no-header", "--no-summary"]
     sys.argv = ["pytest", *arguments, *spawn.start.launch.arguments]
     worker = Worker(spawn, agent, tokens, role, watcher)
+    tuning = TuningState(spawn.start, spawn.basetemp, worker.records)
     triton_hooks.watch(worker.records)
     return int(
         pytest.main(
-            sys.argv[1:], plugins=[plugin, pytest_benchmark, role, worker.signatures, worker]
+            sys.argv[1:],
+            plugins=[plugin, pytest_benchmark, role, tuning, worker.signatures, worker],
         )
     )
 

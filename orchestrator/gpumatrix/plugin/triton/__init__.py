@@ -22,7 +22,10 @@ from gpumatrix.plugin.records import Records
 from gpumatrix.plugin.triton.support import unmet
 
 #: In the order of installation, so a later one's wrappers lie around an earlier one's.
-FEATURES: tuple[str, ...] = ()
+FEATURES: tuple[str, ...] = (
+    "autotuner",
+    "seconds",
+)
 
 
 def watch(records: Records) -> None:
@@ -32,13 +35,16 @@ def watch(records: Records) -> None:
 
 def _install(records: Records) -> None:
     version = str(getattr(sys.modules["triton"], "__version__", "of unknown version"))
+    usable = []
     for name in FEATURES:
         try:
             feature = importlib.import_module(f"{__name__}.{name}")
         except (ImportError, AttributeError) as error:
-            records.post(Unsupported(name.replace("_", " "), version, str(error)))
+            records.post(Unsupported(name.replace("_", " "), version, str(error), name))
             continue
         if missing := unmet(feature.NEEDS):
-            records.post(Unsupported(feature.PURPOSE, version, missing))
+            records.post(Unsupported(feature.PURPOSE, version, missing, name))
         else:
-            feature.install(records)
+            usable.append(feature)
+    for feature in usable:  # only now, so that each has looked at Triton as it was
+        feature.install(records)

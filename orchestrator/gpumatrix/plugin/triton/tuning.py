@@ -1,0 +1,109 @@
+"""One choice that an autotuner has to make, and the means of making it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from triton.compiler import compiler
+
+from gpumatrix.model.tuning import TuningKey
+from gpumatrix.plugin.triton.descriptions import describe, describe_config
+from gpumatrix.plugin.triton.identity import kernel_id
+
+#: What ``Autotuner._bench`` returns: a median and two quantiles. The least wins.
+Timing = Any
+BEST: Timing = (0.0, 0.0, 0.0)
+WORST: Timing = (math.inf, math.inf, math.inf)
+
+
+class Tuning:
+    """An autotuner has met a new key, has pruned its configs, and is about to time the rest.
+
+    ``bench`` is the autotuner's own ``_bench``. Whatever is tried here goes through it, so hooks
+    are called as the project expects, and the errors that it takes for an unfit config are the
+    only ones that do not reach the test.
+    """
+
+    def __init__(
+        self,
+        tuner: Any,
+        key: object,
+        configs: Sequence[Any],
+        bench: Callable[..., Timing],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.tuner, self.configs, self.args, self.kwargs = tuner, configs, args, kwargs
+        self.kernel = kernel_id(tuner)
+        text = describe(key)
+        #: None for a key that other processes could not recognise.
+        self.key = None if text is None else TuningKey(self.kernel, text)
+        #: A chooser that knows a timing for each config leaves them here, for the project to see.
+        self.timings: list[Timing] | None = None
+        self._bench = bench
+
+    @functools.cached_property
+    def descriptions(self) -> list[str | None]:
+        return [describe_config(config) for config in self.configs]
+
+    def time(self, config: Any) -> Timing:
+        return self._bench(*self.args, config=config, **self.kwargs)
+
+    def fits(self, config: Any) -> bool:
+        """Compile the config and load it onto the card, but launch nothing."""
+        loader = _Loader(self.tuner.fn)
+        with replaced(self.tuner, fn=loader, do_bench=_call_once):
+            self.time(config)
+        return loader.loaded
+
+
+class Chooser(Protocol):
+    """A way of choosing among configs. ``autotuner.chooser_for`` says which is in force."""
+
+    def choose(self, tuning: Tuning) -> int:
+        """The position in ``tuning.configs`` of the one to launch."""
+
+
+@contextlib.contextmanager
+def replaced(instance: Any, **attributes: object) -> Iterator[None]:
+    """Give one object other attributes for a while."""
+    own = vars(instance)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            own.pop(name, None)
+        own.update(before)
+
+
+def _call_once(launch: Callable[[], object], *args: object, **kwargs: object) -> Timing:
+    launch()
+    return BEST
+
+
+class _Loader:
+    """Stands in for the function that an autotuner launches."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self.loaded = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        kernel = self._function.run(*args, **{**kwargs, "warmup": True})
+        if hasattr(kernel, "result"):  # the project compiles in threads
+            kernel = kernel.result()
+        if isinstance(kernel, compiler.CompiledKernel):  # the interpreter has none
+            launcher = kernel.run  # raises if it does not fit, but only the first time
+            if isinstance(launcher, functools.partial) and launcher.func is compiler._raise_error:
+                launcher()
+        self.loaded = True
+        return kernel
