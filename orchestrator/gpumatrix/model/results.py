@@ -101,6 +101,7 @@ class Result:
     variant: str = DEFAULT_VARIANT
     confirmed: bool = True  # False for a failure that a stopped run had no time to retry
     autotune: Autotune = Autotune.FULL  # the policy that it ran under
+    reused: int | None = None  # the run whose result stands; then there is no attempt
 
     @property
     def target(self) -> Target:

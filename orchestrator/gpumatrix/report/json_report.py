@@ -75,6 +75,7 @@ def _result(result: Result) -> dict[str, Any]:
         "fails_run": result.fails_run,
         "cause": result.cause,
         "polluter": result.polluter,
+        "reused": result.reused,
         "params": _plain(result.params) if result.params else {},
         "device": deciding and deciding.device,
         "versions": result.facts.versions,

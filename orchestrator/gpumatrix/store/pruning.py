@@ -45,5 +45,5 @@ def prune(store: Store, run_ids: list[int]) -> None:
             connection.execute(
                 update(tables.runs).where(tables.runs.c.id == run_id).values(pruned=True)
             )
-            for table in (tables.results, tables.attempts, tables.fingerprints):
+            for table in (tables.results, tables.attempts, tables.fingerprints, tables.inputs):
                 connection.execute(delete(table).where(table.c.run_id == run_id))

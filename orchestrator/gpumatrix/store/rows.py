@@ -134,13 +134,14 @@ def result_values(result: Result) -> Values:
         safe(result.message),
         bool(result.confirmed),
         str(result.autotune),
+        result.reused,
     )
 
 
 def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
     """A ``Result`` from the columns of ``results`` followed by ``TEST_COLUMNS``."""
     _, _, hardware, outcome, fails, duration, rule, cause, polluter, params, message = row[:11]
-    confirmed, autotune, suite, variant, name, exact = row[11:]
+    confirmed, autotune, reused, suite, variant, name, exact = row[11:]
     return Result(
         test=test_name(name, exact),
         suite=suite,
@@ -157,6 +158,7 @@ def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
         variant=variant,
         confirmed=confirmed,
         autotune=Autotune(autotune),
+        reused=reused,
     )
 
 

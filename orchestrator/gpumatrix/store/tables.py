@@ -4,7 +4,7 @@ The large tables are ordered by run first, so a question about some runs costs t
 many others there are. Ask ``tallies`` for counts, and reach ``results`` by run and test or by
 run and outcome. Columns marked JSON are text, which both databases keep exactly as given.
 
-Pruning empties ``results``, ``attempts`` and ``fingerprints`` for a run and leaves the rest.
+Pruning empties ``results``, ``attempts``, ``fingerprints`` and ``inputs`` for a run.
 """
 
 from __future__ import annotations
@@ -127,6 +127,7 @@ results = Table(
     _required("message"),
     _added("confirmed", true(), Boolean),
     _added("autotune", str(Autotune.FULL)),
+    Column("reused", Integer),  # the run whose result stands
     Index("results_by_outcome", "run_id", "outcome"),
     sqlite_with_rowid=False,
 )
@@ -244,6 +245,15 @@ fingerprints = Table(
     _key("hardware", Text),
     _key("digest", BigInteger),
     _required("parts"),  # JSON
+)
+
+#: What the tests of a target depended on, or why a gate ran them. See ``store.inputs.Part``.
+inputs = Table(
+    "inputs",
+    metadata,
+    _key("run_id"),
+    *(_key(name, Text) for name in ("suite", "variant", "hardware", "kind", "name")),
+    _required("data"),
 )
 
 #: From CODEOWNERS, for each file that has a result.
