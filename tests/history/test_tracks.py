@@ -10,7 +10,7 @@ from sqlalchemy import MetaData, Table, select
 from gpumatrix.model import ProfileLabel, Run, RunKind, Track, Verdict
 from gpumatrix.model.tracks import choose_main_branch
 from gpumatrix.store import Store, overview_queries, pruning, tables, track_queries, versions
-from gpumatrix.store.gate_queries import failed_lately
+from gpumatrix.store.gate_queries import failed_in, recent_runs
 from gpumatrix.web import speed_pages
 from gpumatrix.web.request import Request
 from gpumatrix.workflows import history
@@ -199,7 +199,8 @@ def test_a_gate_runs_first_what_failed_on_main_or_on_its_branch(store):
     night(store, result("main", "failed"), **NIGHTLY)
     for branch in ["ours", *["theirs"] * 10]:
         night(store, result(branch, "failed"), kind=RunKind.GATE, branch=branch)
-    assert failed_lately(store, Track(branch="ours", kind=RunKind.GATE)) == {"main", "ours"}
+    recent = recent_runs(store, Track(branch="ours", kind=RunKind.GATE))
+    assert failed_in(store, recent) == {"main", "ours"}
 
 
 def test_the_migration_splits_a_mixed_series_and_keeps_its_acceptance(store, location):

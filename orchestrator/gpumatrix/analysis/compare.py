@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from gpumatrix.analysis.same_failure import all_fail_like
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Finding, FindingKind, Outcome, Result
+from gpumatrix.model.failure import cause_of
 from gpumatrix.text import first_line
 
 
 def classify(head: Result, base: Result | None) -> Finding | None:
-    """``base`` is judged by the base's own rules; it is None where the base lacks the test."""
-    if head.fails_run:
+    """What one result of each side says at face value; ``compare_reruns`` allows for chance.
+
+    ``base`` is judged by the base's own rules; it is None where the base lacks the test.
+    """
+    if head.outcome is Outcome.FLAKY and head.rule:
+        kind, message = FindingKind.FLAKY, f"rule '{head.rule}' expects it: {summary(head)}"
+    elif head.fails_run or head.outcome is Outcome.FLAKY:
         kind, message = _of_failure(head, base)
-    elif head.outcome is Outcome.FLAKY:
-        kind, message = FindingKind.FLAKY, f"failed, then passed: {summary(head)}"
     elif base and head.outcome in (Outcome.PASSED, Outcome.XPASSED) and _went_wrong(base):
         kind, message = FindingKind.FIXED, f"on the base: {summary(base)}"
     else:
@@ -21,7 +25,9 @@ def classify(head: Result, base: Result | None) -> Finding | None:
 
 
 def finding(kind: FindingKind, result: Result, message: str) -> Finding:
-    return Finding.about(result.key, kind, message, result.cause)
+    failed = result.failures[0] if result.outcome is Outcome.FLAKY and result.failures else None
+    cause = cause_of(failed.outcome, failed.failure) if failed else result.cause
+    return Finding.about(result.key, kind, message, cause)
 
 
 def summary(result: Result) -> str:
@@ -41,13 +47,15 @@ def same_failure(one: Result, other: Result, *, numbers: bool = True) -> bool:
 def _of_failure(head: Result, base: Result | None) -> tuple[FindingKind, str]:
     new = FindingKind.NEW_FAILURE
     if base is None:
-        return new, summary(head) + ("\nthe base does not have this test" * ("::" in head.test))
+        lacks = ["the base does not have this test"] * ("::" in head.test)
+        flaky = ["it failed, and then passed"] * (head.outcome is Outcome.FLAKY)
+        return new, "\n".join([summary(head), *flaky, *lacks])
     if head.outcome is Outcome.XPASSED:
         return FindingKind.BROKEN_ON_BASE if _is_stale(base) else new, summary(head)
     if not same_failure(head, base):
         return new, "\n".join([summary(head), *_on_the_base(head, base)])
-    if base.outcome is Outcome.FLAKY:
-        return FindingKind.FLAKY, f"fails now and then on the base too: {summary(head)}"
+    if Outcome.FLAKY in (head.outcome, base.outcome):
+        return FindingKind.FLAKY, f"it fails on the base too: {summary(head)}"
     if base.fails_run:
         return FindingKind.BROKEN_ON_BASE, summary(head)
     excuse = f"rule '{base.rule}'" if base.rule else "a mark"

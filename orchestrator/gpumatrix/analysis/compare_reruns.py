@@ -17,7 +17,9 @@ def may_be_chance(failed: Result, other: Result) -> bool:
     """Whether both sides have run the test itself, so that their rates can be compared."""
     failures = [attempt for attempt in counted(failed.attempts) if attempt.failure]
     own = bool(failures) and all(attempt.phase in _OWN_PHASES for attempt in failures)
-    return own and "::" in failed.test and other.test == failed.test and bool(counted(other.attempts))
+    return (
+        own and "::" in failed.test and other.test == failed.test and bool(counted(other.attempts))
+    )
 
 
 def needs_reruns(head: Result, base: Result | None) -> bool:

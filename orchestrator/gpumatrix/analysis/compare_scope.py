@@ -27,7 +27,7 @@ def rule_changes(base: Iterable[Rule], head: Iterable[Rule]) -> list[str]:
 
 
 def threshold_changes(base: Gate, head: Gate) -> list[str]:
-    """A line for each way in which slowdowns get through more easily."""
+    """A line for each way in which the gate's settings let more through."""
     lines = []
     if head.threshold > base.threshold:
         lines.append(
@@ -35,6 +35,8 @@ def threshold_changes(base: Gate, head: Gate) -> list[str]:
         )
     if head.budget < base.budget:
         lines.append(f"cuts the sampling budget from {base.budget:g} s to {head.budget:g} s")
+    if base.block_no_longer_run and not head.block_no_longer_run:
+        lines.append("turns `block_no_longer_run` off, which still holds for this gate")
     for entry in head.thresholds:
         if entry not in base.thresholds and entry.threshold > base.threshold:
             tests = ", ".join(entry.tests)

@@ -9,7 +9,15 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gpumatrix.analysis.timing import Pair, SequentialTest, trusted
-from gpumatrix.model import Comparison, Finding, FindingKind, Measurement
+from gpumatrix.model import (
+    DEFAULT_VARIANT,
+    Comparison,
+    Finding,
+    FindingKind,
+    Measurement,
+    ResultKey,
+    Target,
+)
 from gpumatrix.model.findings import Speed
 from gpumatrix.text import count, duration
 
@@ -20,6 +28,10 @@ class Benchmark(NamedTuple):
     suite: str
     test: str
     name: str = ""
+    variant: str = DEFAULT_VARIANT
+
+    def on(self, hardware: str) -> ResultKey:
+        return ResultKey(Target(self.suite, self.variant, hardware), self.test)
 
 
 Sample = Mapping[Benchmark, Measurement]
@@ -80,12 +92,13 @@ def comparison(key: Benchmark, hardware: str, trial: SequentialTest) -> Comparis
         head_seconds=statistics.median(pair.head for pair in pairs),
         pairs=reading.pairs,
         flags=tuple(sorted({flag for pair in trial.pairs for flag in pair.flags})),
+        variant=key.variant,
     )
 
 
 def speed_findings(comparisons: Iterable[Comparison]) -> list[Finding]:
     return [
-        Finding(FindingKind(each.verdict), each.test, each.hardware, each.suite, describe(each))
+        Finding.about(each.key, FindingKind(each.verdict), describe(each))
         for each in comparisons
         if each.verdict != Speed.SAME
     ]

@@ -39,6 +39,24 @@ def gate(
             help="For running tests on the base to see whether the change has fixed them.",
         ),
     ] = defaults.FIX_SEARCH,
+    rerun_budget: Annotated[
+        float | None,
+        typer.Option(
+            "--rerun-budget",
+            metavar="SECONDS",
+            help="For comparing how often tests fail on the head and on the base. "
+            f"Default: the matrix's, or {defaults.RERUN_BUDGET:g}.",
+        ),
+    ] = None,
+    repeat: Annotated[
+        int | None,
+        typer.Option(
+            "--repeat",
+            metavar="N",
+            help="Run the tests nearest the change N more times, so that a race can show. "
+            f"Default: the profile's, or {defaults.REPEAT}.",
+        ),
+    ] = None,
 ) -> None:
     """Block what the working tree has broken or slowed since its merge base with REV."""
     from gpumatrix.engine import Session
@@ -48,6 +66,8 @@ def gate(
 
     check_seconds("--budget", budget)
     check_seconds("--fix-search", fix_search)
+    check_seconds("--rerun-budget", rerun_budget)
+    check_seconds("--repeat", repeat)
     request = run_options.request_from(context)
     repository = Repository.around(request.root)
     commit = repository.merge_base(base)
@@ -60,7 +80,15 @@ def gate(
 
         outputs = run_options.outputs_from(context)
         with exported(session, repository, commit) as tree:
-            run = GateRun(session, tree, budget=budget, fix_search=fix_search, say=say).run()
+            run = GateRun(
+                session,
+                tree,
+                budget=budget,
+                fix_search=fix_search,
+                rerun_budget=rerun_budget,
+                repeat=repeat,
+                say=say,
+            ).run()
         announce(session.store, run.id, session.request.root, repository.top)
         code = run_options.conclude(session.store, run, outputs)
     raise typer.Exit(code)

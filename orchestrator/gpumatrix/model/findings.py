@@ -15,7 +15,7 @@ class FindingKind(StrEnum):
     FLAKY = "flaky"
     SLOWER = "slower"
     FASTER = "faster"
-    INCONCLUSIVE = "inconclusive"  # of speed, or, where it has a cause, of a failure
+    INCONCLUSIVE = "inconclusive"  # of speed, or of a failure that may be new
     NO_LONGER_RUN = "no_longer_run"
 
 

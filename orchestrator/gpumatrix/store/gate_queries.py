@@ -15,8 +15,8 @@ _RECENT_RUNS = 10
 _ROWS_FOR_A_QUERY = 50  # that can be streamed in the time that one look-up takes
 
 
-def failed_lately(store: Store, gate: Track) -> set[str]:
-    """The tests that went wrong on any hardware in the last few runs that bear on a gate.
+def recent_runs(store: Store, gate: Track) -> list[int]:
+    """The last few runs that bear on a gate.
 
     Those are the earlier gates of its track, and the history of its branch and of the main one.
     """
@@ -29,7 +29,11 @@ def failed_lately(store: Store, gate: Track) -> set[str]:
         ]
         among = or_(track_queries.on_track(gate), *map(track_queries.in_history, tracks))
         latest = select(runs.c.id).where(among).order_by(runs.c.id.desc()).limit(_RECENT_RUNS)
-        recent = connection.scalars(latest).all()
+        return list(connection.scalars(latest))
+
+
+def failed_in(store: Store, recent: Collection[int]) -> set[str]:
+    """The tests that went wrong in these runs, on any hardware."""
     query = (
         select(tests.c.name, tests.c.exact)
         .join_from(results, tests, tests.c.id == results.c.test_id)

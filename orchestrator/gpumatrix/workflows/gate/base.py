@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from gpumatrix import defaults
@@ -48,6 +48,8 @@ class Base:
     def __init__(self, session: Session, tree: Tree, head: Run) -> None:
         self._session, self.tree, self._head = session, tree, head
         self._answers: dict[ResultKey, Result] = {}
+        #: The tests whose answer comes from a stored run.
+        self.recalled: set[ResultKey] = set()
         self._proofs: dict[int, set[Target]] = {}
 
     @cached_property
@@ -116,13 +118,31 @@ class Base:
         """Like ``answers``, for tests that pass on the head: one that hangs is not waited for."""
         if missing := self._recall(heads):
             patience = max(_LEAST_PATIENCE, 10 * max(head.duration for head in missing))
-            settings = {
-                name: dataclasses.replace(s, timeout=min(s.timeout or defaults.TIMEOUT, patience))
-                for name, s in self.tree.suites.items()
-            }
-            job = dataclasses.replace(self._job(missing), settings=settings)
-            self._learn(self._session.probe(job).results)
+            self._learn(self._session.probe(_impatient(self._job(missing), patience)).results)
         return self._known(heads)
+
+    def skips(self, keys: Collection[ResultKey], job: Job) -> set[ResultKey]:
+        """Those that the base skips. ``job`` is one for the base that has their targets."""
+        known = self.known_to_skip(keys)
+        if only := by_target(key for key in keys if key not in known):
+            hardware = sorted({target.hardware for target in only})
+            job = dataclasses.replace(job, only=only, hardware=hardware, retries=0)
+            results = self._session.probe(_impatient(job, _LEAST_PATIENCE)).results
+            known |= {result.key for result in results if result.outcome is Outcome.SKIPPED}
+        return known
+
+    def known_to_skip(self, keys: Collection[ResultKey]) -> set[ResultKey]:
+        """Those that a stored run proves it of."""
+        skipped = {
+            result.key
+            for run in (self._stored_runs if keys else ())
+            if (proven := self._proven(run))
+            for result in self._session.store.results(
+                run.id, outcomes=[Outcome.SKIPPED], with_attempts=False
+            )
+            if result.target in proven
+        }
+        return skipped.intersection(keys)
 
     def known_to_fail(self) -> set[ResultKey]:
         """What has failed on this commit. That needs no proof: it only orders the work."""
@@ -165,7 +185,9 @@ class Base:
         for run in self._stored_runs:
             keys = [k for k in wanted if k not in self._answers and k.target in self._proven(run)]
             found = results_for(self._session.store, run.id, keys)
-            self._learn(each for each in found if not _blocks(wanted[each.key], each))
+            found = [r for r in found if r.is_settled and not _blocks(wanted[r.key], r)]
+            self._learn(found)
+            self.recalled.update(result.key for result in found)
         return [head for key, head in wanted.items() if key not in self._answers]
 
     def _proven(self, run: Run) -> set[Target]:
@@ -190,6 +212,14 @@ class Base:
             simulated=self._head.simulated,
             limit=_RUNS_CONSULTED,
         )
+
+
+def _impatient(job: Job, seconds: float) -> Job:
+    settings = {
+        name: dataclasses.replace(suite, timeout=min(suite.timeout or defaults.TIMEOUT, seconds))
+        for name, suite in job.settings.items()
+    }
+    return dataclasses.replace(job, settings=settings)
 
 
 def _blocks(head: Result, base: Result) -> bool:

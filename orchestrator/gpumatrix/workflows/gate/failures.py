@@ -42,7 +42,7 @@ class Allowance:
 class FailureCheck:
     """Judges the head's failures, by rerunning them on both sides where chance may have a part.
 
-    ``processes`` is what the head's jobs have filled in, and ``recent`` are the runs of the history.
+    ``processes`` is what the head's jobs have filled in, and ``recent`` is the history's runs.
     """
 
     def __init__(

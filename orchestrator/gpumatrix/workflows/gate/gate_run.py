@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import os
 import time
@@ -27,25 +28,29 @@ from gpumatrix.model import (
     Track,
     Verdict,
 )
-from gpumatrix.store.gate_queries import failed_lately, results_for, timed_tests
+from gpumatrix.model.messages import Planned
+from gpumatrix.store.gate_queries import failed_in, recent_runs, results_for, timed_tests
 from gpumatrix.text import count
 from gpumatrix.workflows.gate import notes
-from gpumatrix.workflows.gate.base import Base, by_target
+from gpumatrix.workflows.gate.base import Base
+from gpumatrix.workflows.gate.failures import Allowance, FailureCheck
+from gpumatrix.workflows.gate.lost import LostTests
+from gpumatrix.workflows.gate.repetition import repeat_nearest
 from gpumatrix.workflows.gate.sampling import sample_of
-from gpumatrix.workflows.gate.selection import Likelihood, Ranking, unaffected
+from gpumatrix.workflows.gate.selection import Ranking, affordable, unaffected
+from gpumatrix.workflows.gate.session_failures import SessionCheck
 from gpumatrix.workflows.gate.speed import SpeedCheck
 from gpumatrix.workflows.gate.tree import Tree
 
 _BLOCKING = (FindingKind.NEW_FAILURE, FindingKind.SLOWER)
 _PASSES = (Outcome.PASSED, Outcome.XPASSED)
 _EAGER_RESTARTS = 8
-_MOST_CONFIRMED = 20  # more new failures than these are no coincidence
-_MOST_GLANCED_AT = 2000
 
 
 class GateRun:
-    """``budget`` is for sampling speed on each hardware, and ``fix_search`` for running tests on
-    the base to see whether the change has fixed them; both are seconds."""
+    """``budget`` is for sampling speed on each hardware, ``rerun_budget`` for comparing failure
+    rates, and ``fix_search`` for running tests on the base to see whether the change has fixed
+    them; all are seconds. The tests nearest the change run ``repeat`` more times."""
 
     def __init__(
         self,
@@ -54,6 +59,8 @@ class GateRun:
         *,
         budget: float | None = None,
         fix_search: float = defaults.FIX_SEARCH,
+        rerun_budget: float | None = None,
+        repeat: int | None = None,
         say: Callable[[str], None] = lambda line: None,
     ) -> None:
         self._session, self._store, self._tree, self._say = session, session.store, tree, say
@@ -65,8 +72,18 @@ class GateRun:
         request = session.request
         branch = request.branch or current_branch(root)
         own = Run(kind=RunKind.GATE, profile=request.profile, branch=branch)
-        lately = failed_lately(self._store, Track.of(own)._replace(simulated=session.simulated))
-        self._ranking = Ranking(root, self._changed, lately)
+        self._recent = recent_runs(self._store, Track.of(own)._replace(simulated=session.simulated))
+        self._ranking = Ranking(root, self._changed, failed_in(self._store, self._recent))
+        # A change cannot weaken its own gate: of the two matrices, the stricter one holds.
+        matrices = session.matrix, tree.matrix
+        profiles = filter(None, (matrix.profiles.get(request.profile or "") for matrix in matrices))
+        usual = max((profile.repeat for profile in profiles), default=defaults.REPEAT)
+        self._repeat = usual if repeat is None else repeat
+        self._blocks_lost = any(matrix.gate.block_no_longer_run for matrix in matrices)
+        seconds = session.matrix.gate.rerun_budget if rerun_budget is None else rerun_budget
+        self._allowance = Allowance(session.matrix.gate.alpha, seconds)
+        self._processes: dict[ResultKey, Sequence[Planned]] = {}
+        self._others: list[Finding] = []  # those that are about no result of the head
         self._left_out = self._unaffected()
         self._judged: dict[ResultKey, Finding | None] = {}
 
@@ -78,9 +95,13 @@ class GateRun:
             base_commit=self._tree.commit,
             suites=kept if self._left_out else None,
             first=lambda key: self._ranking(key.test),
+            processes=self._processes,
         )
         self._execute(job, patience=1)
         self._base = Base(self._session, self._tree, self._run)
+        self._failures = FailureCheck(
+            self._session, self._base, self._allowance, self._processes, self._recent, self._say
+        )
         self.speed = SpeedCheck(self._session, self._base, self._run.id, self._budget, self._say)
         try:
             self._compare(job)
@@ -95,6 +116,8 @@ class GateRun:
         for patience in (2 ** max(0, n - _EAGER_RESTARTS) for n in itertools.count(1)):
             if self._run.interrupted:
                 raise KeyboardInterrupt
+            if not self._stopped:
+                self._repeat_nearest(job)
             self._judge_failures()
             if not self._stopped or self._has(FindingKind.NEW_FAILURE):
                 break
@@ -103,12 +126,16 @@ class GateRun:
         self._tell([*notes.on_the_base(self._base)])
         if self._stopped:
             return
+        sessions = SessionCheck(self._session, self._base, self._allowance, self._say)
+        self._others += sessions.judge(self._run)
+        lost = LostTests(self._session, self._base, self._run, self._session.sharding.elsewhere)
+        self._others += lost.findings(self._left_out)
         benchmarks = results_for(self._store, self._run.id, timed_tests(self._store, self._run.id))
-        self.speed.compare([result for result in benchmarks if sample_of(result)])
+        self.speed.compare([r for r in benchmarks if sample_of(r)], self._allowance.alpha)
         self._look_for_fixes(
             {result.key for result in benchmarks} - {result.key for result in self.speed.untimed}
         )
-        if self.speed.rounds or self._has(FindingKind.BROKEN_ON_BASE):
+        if self.speed.rounds or self._has(FindingKind.BROKEN_ON_BASE, FindingKind.FLAKY):
             self._tell([*notes.on_shared_code(self._base)])
         if not self._has(FindingKind.NEW_FAILURE):
             self._tell([*notes.on_unstarted(self._session, self._run)])
@@ -141,37 +168,20 @@ class GateRun:
         self._store.update_run(self._run)
 
     def _judge_failures(self) -> None:
-        failing = self._store.results(self._run.id, fails_run=True)
-        heads = [head for head in failing if head.is_settled and head.key not in self._judged]
+        heads = [h for h in self._went_wrong() if h.is_settled and h.key not in self._judged]
         if heads:
             self._say(f"comparing {count(len(heads), 'failure')} with the base {self._tree.short}")
-            answers = self._base.answers(heads)
-            self._judged |= {head.key: classify(head, answers[head.key]) for head in heads}
-            self._confirm(heads)
+            self._judged |= self._failures.judge(heads)
 
-    def _confirm(self, heads: Sequence[Result]) -> None:
-        """Run new failures once more: an outage may have ended before the base had its turn."""
-        suspects = {
-            key: head
-            for head in heads
-            if (found := self._judged[key := head.key])
-            and found.kind is FindingKind.NEW_FAILURE
-            and head.outcome in (Outcome.FAILED, Outcome.ERROR)
-            and key in self._base.gpus
-        }
-        if not (self._session.request.retries and 0 < len(suspects) <= _MOST_CONFIRMED):
-            return
-        hardware = sorted({head.hardware for head in suspects.values()})
-        job = Job(only=by_target(suspects), hardware=hardware, retries=0, fail_fast=False)
-        for again in self._session.probe(job).results:
-            head = suspects.get(again.key)
-            if head and again.outcome is Outcome.PASSED:
-                attempts = head.attempts + again.attempts
-                flaky = dataclasses.replace(
-                    head, outcome=Outcome.FLAKY, fails_run=False, cause="", attempts=attempts
-                )
-                self._store.record(self._run.id, [flaky])
-                self._judged[head.key] = classify(flaky, None)
+    def _went_wrong(self, with_attempts: bool = True) -> list[Result]:
+        results = functools.partial(self._store.results, self._run.id, with_attempts=with_attempts)
+        return [*results(fails_run=True), *results(outcomes=[Outcome.FLAKY])]
+
+    def _repeat_nearest(self, job: Job) -> None:
+        if self._repeat and self._changed:
+            self._say(f"running the tests nearest the change {count(self._repeat, 'more time')}")
+            how = self._ranking.nearness, self._repeat, self._allowance.budget
+            self._tell([repeat_nearest(self._session, self._run.id, job, *how)])
 
     def _look_for_fixes(self, passing_on_both: set[ResultKey]) -> None:
         known = self._base.known_to_fail() | {result.key for result in self.speed.untimed}
@@ -186,30 +196,35 @@ class GateRun:
             elif self._changed and key in self._base.gpus:
                 others.append((self._ranking(result.test), result.duration, key))
         heads = results_for(
-            self._store, self._run.id, [*chosen, *_affordable(others, self._fix_search)]
+            self._store, self._run.id, [*chosen, *affordable(others, self._fix_search)]
         )
+        pairs = list(zip(heads, self._base.glance(heads).values(), strict=True))
+        fixes = [(head, base) for head, base in pairs if base and classify(head, base)]
+        lucky = self._failures.lucky(fixes, self._session.matrix.gate.alpha)
         obstacles = set()
-        for head, base in zip(heads, self._base.glance(heads).values(), strict=True):
-            found = classify(head, base)
+        for head, base in pairs:
+            found = None if head.key in lucky else classify(head, base)
             if found and base and base.test != head.test:  # a whole file is one finding
                 found = None if base.key in obstacles else finding(found.kind, base, found.message)
                 obstacles.add(base.key)
             self._judged[head.key] = found
 
-    def _has(self, kind: FindingKind) -> bool:
-        return any(found and found.kind is kind for found in self._judged.values())
+    def _findings(self) -> list[Finding]:
+        return [*filter(None, self._judged.values()), *self._others]
+
+    def _has(self, *kinds: FindingKind) -> bool:
+        return any(found.kind in kinds for found in self._findings())
 
     def _tell(self, incidents: Sequence[Incident]) -> None:
         self._store.add_incidents(self._run.id, incidents)
 
     def _close(self, *, interrupted: bool) -> Run:
         store, run = self._store, self._session.note_edits(self._run)
-        flaky = store.results(run.id, outcomes=[Outcome.FLAKY])
-        self._judged |= {result.key: classify(result, None) for result in flaky}
-        store.add_findings(run.id, filter(None, self._judged.values()))
+        findings = self._findings()
+        store.add_findings(run.id, findings)
+        self._tell([*notes.on_findings(findings, self._blocks_lost, self._allowance.budget)])
         blocking = sum(found.kind in _BLOCKING for found in store.findings(run.id))
-        failing = store.results(run.id, fails_run=True, with_attempts=False)
-        unjudged = [result for result in failing if result.key not in self._judged]
+        unjudged = [r for r in self._went_wrong(with_attempts=False) if r.key not in self._judged]
         verdict = verdict_of(store, run.id, blocking, stopped=interrupted or bool(unjudged))
         now = time.time()
         run = dataclasses.replace(
@@ -217,15 +232,3 @@ class GateRun:
         )
         store.update_run(run)
         return run
-
-
-def _affordable(
-    tests: list[tuple[Likelihood, float, ResultKey]], seconds: float
-) -> list[ResultKey]:
-    """The likeliest, and of those the quickest, that together take less than ``seconds``."""
-    chosen: list[ResultKey] = []
-    for _, duration, key in sorted(tests):
-        if duration < seconds and len(chosen) < _MOST_GLANCED_AT:
-            chosen.append(key)
-            seconds -= duration
-    return chosen

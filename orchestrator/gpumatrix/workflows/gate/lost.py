@@ -89,7 +89,8 @@ class LostTests:
             planned = choose_targets(request, Job(), plan, tree.matrix, present).planned
         except UsageError:
             return  # the profile, the suite or the path is new
-        dropped = [t for t in planned if t not in self._plan and t.suite not in left_out]
+        ours = self._plan.keys() | session.sharding.shared
+        dropped = [t for t in planned if t not in ours and t.suite not in left_out]
         job = dataclasses.replace(
             tree.job, own_plan=True, settings=plan.suites, suites=None, variants=plan.variants
         )
@@ -97,7 +98,7 @@ class LostTests:
         hardware = sorted({target.hardware for target in usable})
         wanted = dataclasses.replace(job, only=usable, hardware=hardware)
         collected = session.collect(wanted) if usable else {}
-        lost = {}
+        lost: dict[ResultKey, str] = {}
         for target in dropped:
             why = f"the matrix no longer runs {target}"
             if target not in collected:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from gpumatrix.analysis.compare_scope import (
@@ -11,7 +12,7 @@ from gpumatrix.analysis.compare_scope import (
     threshold_changes,
 )
 from gpumatrix.engine import Session
-from gpumatrix.model import Incident, IncidentKind, Run, Verdict
+from gpumatrix.model import Finding, FindingKind, Incident, IncidentKind, Run, Verdict
 from gpumatrix.model.failure import FailureKind
 from gpumatrix.text import count, first_line
 from gpumatrix.workflows.gate.base import Base
@@ -27,6 +28,23 @@ def on_scope(session: Session, base: Base, run: Run, left_out: Collection[str]) 
     lines = [f"This change {change}" for change in changes]
     lines += [f"Suite '{name}' was left out: no changed path affects it" for name in left_out]
     return [Incident(IncidentKind.SCOPE, line) for line in lines]
+
+
+def on_findings(
+    findings: Collection[Finding], blocks_lost: bool, budget: float
+) -> Iterator[Incident]:
+    """What the findings on tests mean for the verdict, beside new failures."""
+    kinds = Counter(found.kind for found in findings)
+    if undecided := kinds[FindingKind.INCONCLUSIVE]:
+        message = (
+            f"the reruns ended with {count(undecided, 'failure')} not shown to be old or new; "
+            f"--rerun-budget or `gate.rerun_budget` gives them more than {budget:g} s, and a rule "
+            "with `expect: flaky` accepts a known flake"
+        )
+        yield Incident(IncidentKind.UNDECIDED, message, Verdict.INCOMPLETE)
+    if blocks_lost and kinds[FindingKind.NO_LONGER_RUN]:
+        message = "tests that ran on the base no longer run, and `gate.block_no_longer_run` is set"
+        yield Incident(IncidentKind.NO_LONGER_RUN, message, Verdict.FAIL)
 
 
 def on_the_base(base: Base) -> Iterator[Incident]:

@@ -11,13 +11,11 @@ from gpumatrix.analysis.timing import head_goes_first
 from gpumatrix.analysis.timing_rounds import Benchmark, Sample
 from gpumatrix.engine import Job, Session
 from gpumatrix.model import (
-    DEFAULT_VARIANT,
     Device,
     Incident,
     Outcome,
     Result,
     ResultKey,
-    Target,
     Verdict,
 )
 from gpumatrix.workflows.gate.base import by_target
@@ -29,7 +27,10 @@ def sample_of(result: Result) -> Sample:
     attempt = result.deciding
     if attempt is None or result.outcome not in _TIMED:
         return {}
-    return {Benchmark(result.suite, result.test, m.name): m for m in attempt.measurements}
+    return {
+        Benchmark(result.suite, result.test, m.name, result.variant): m
+        for m in attempt.measurements
+    }
 
 
 def devices_for(session: Session, result: Result, gpus: int) -> list[Device]:
@@ -47,8 +48,8 @@ class Sampler:
     def __init__(self, session: Session, devices: Sequence[Device], base: Job, head: Job) -> None:
         self._session, self._devices = session, devices
         self._sides = {"base": base, "head": head}
-        #: By suite and test, why a side last gave no time.
-        self.failures: dict[tuple[str, str], str] = {}
+        #: Why a side last gave no time.
+        self.failures: dict[ResultKey, str] = {}
         #: What kept a process from running at all.
         self.incidents: list[Incident] = []
 
@@ -67,10 +68,7 @@ class Sampler:
         hardware = self._devices[0].hardware
         job = dataclasses.replace(
             self._sides[side],
-            only=by_target(
-                ResultKey(Target(each.suite, DEFAULT_VARIANT, hardware), each.test)
-                for each in wanted
-            ),
+            only=by_target(each.on(hardware) for each in wanted),
             hardware=[hardware],
             devices=[device.id for device in self._devices],
             first=lambda key: key.test,  # a kernel's time depends on what ran before
@@ -84,5 +82,5 @@ class Sampler:
         for result in results:
             if result.outcome not in _TIMED:
                 reason = f"{result.outcome} on the {side}: {summary(result)}"
-                self.failures[result.suite, result.test] = reason
+                self.failures[result.key] = reason
         return {key: taken for result in results for key, taken in sample_of(result).items()}

@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 
 from gpumatrix.matrix import Suite
 from gpumatrix.matrix.patterns import matches
+from gpumatrix.model import ResultKey
 from gpumatrix.text import file_of
 
 _CONFIGURATION = {
@@ -22,6 +23,7 @@ _CONFIGURATION = {
     "tox.ini",
     "setup.cfg",
 }
+_MOST_CHOSEN = 2000
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _EMPTY_WORDS = {"test", "tests", "bench", "py", "init", "src", "main", "utils", "conftest"}
 
@@ -82,6 +84,11 @@ class Ranking:
         file = file_of(test)
         if test in self._failed or file in self._failed:
             return Likelihood.FAILED_LATELY
+        return self.nearness(test)
+
+    def nearness(self, test: str) -> Likelihood:
+        """By the change alone, whatever has failed lately."""
+        file = file_of(test)
         if file not in self._by_file:
             self._by_file[file] = self._of_file(PurePath(file))
         return self._by_file[file]
@@ -113,6 +120,18 @@ class Ranking:
             elif isinstance(node, ast.alias):
                 names.append(node.name)
         return _words(" ".join(names))
+
+
+def affordable(
+    tests: Iterable[tuple[Likelihood, float, ResultKey]], seconds: float
+) -> list[ResultKey]:
+    """The likeliest, and of those the quickest, that together take less than ``seconds``."""
+    chosen: list[ResultKey] = []
+    for _, duration, key in sorted(tests):
+        if duration < seconds and len(chosen) < _MOST_CHOSEN:
+            chosen.append(key)
+            seconds -= duration
+    return chosen
 
 
 def _words(text: str) -> frozenset[str]:

@@ -34,7 +34,8 @@ class SpeedCheck:
         #: For each hardware, all that was sampled.
         self.rounds: list[tuple[str, Rounds]] = []
 
-    def compare(self, benchmarks: Sequence[Result]) -> None:
+    def compare(self, benchmarks: Sequence[Result], alpha: float) -> None:
+        """``alpha`` is what the comparison of failures has left of the gate's."""
         groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
         for result in benchmarks:
             if gpus := self._base.gpus.get(result.key):
@@ -42,7 +43,7 @@ class SpeedCheck:
         self._tell_of_absent([r for r in benchmarks if r.key not in self._base.gpus])
         series = sum(len(sample_of(result)) for group in groups.values() for result in group)
         for (hardware, gpus), group in groups.items():
-            self._compare_on(hardware, gpus, group, self._session.matrix.gate.alpha / series)
+            self._compare_on(hardware, gpus, group, alpha / series)
 
     def _compare_on(self, hardware: str, gpus: int, group: Sequence[Result], risk: float) -> None:
         devices = devices_for(self._session, group[0], gpus)
@@ -103,6 +104,6 @@ class SpeedCheck:
 
 
 def _untimed(key: Benchmark, hardware: str, sampler: Sampler) -> Finding:
-    why = sampler.failures.get((key.suite, key.test), "only one side measures it")
+    why = sampler.failures.get(key.on(hardware), "only one side measures it")
     message = (f"{key.name}: " if key.name else "") + f"not compared, {why}"
-    return Finding(FindingKind.INCONCLUSIVE, key.test, hardware, key.suite, message)
+    return Finding.about(key.on(hardware), FindingKind.INCONCLUSIVE, message)
