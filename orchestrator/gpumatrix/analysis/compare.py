@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpumatrix.analysis.same_failure import all_fail_like
+from gpumatrix.analysis.suspect import counted
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Finding, FindingKind, Outcome, Result
 from gpumatrix.model.failure import cause_of
 from gpumatrix.text import first_line
@@ -25,8 +26,8 @@ def classify(head: Result, base: Result | None) -> Finding | None:
 
 
 def finding(kind: FindingKind, result: Result, message: str) -> Finding:
-    failed = result.failures[0] if result.outcome is Outcome.FLAKY and result.failures else None
-    cause = cause_of(failed.outcome, failed.failure) if failed else result.cause
+    attempts = counted(result.attempts) if result.outcome is Outcome.FLAKY else []
+    cause = next((cause_of(a.outcome, a.failure) for a in attempts if a.failure), result.cause)
     return Finding.about(result.key, kind, message, cause)
 
 

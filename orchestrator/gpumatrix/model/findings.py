@@ -35,6 +35,11 @@ class Finding:
     def key(self) -> ResultKey:
         return ResultKey(Target(self.suite, self.variant, self.hardware), self.test)
 
+    @property
+    def is_of_speed(self) -> bool:
+        of_time = self.kind in (FindingKind.SLOWER, FindingKind.FASTER)
+        return of_time or (self.kind is FindingKind.INCONCLUSIVE and not self.cause)
+
     @classmethod
     def about(cls, key: ResultKey, kind: FindingKind, message: str, cause: str = "") -> Finding:
         suite, variant, hardware = key.target
