@@ -13,7 +13,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.matrix.writing import rules_as_yaml
-from gpumatrix.model import Outcome, Result
+from gpumatrix.model import DEFAULT_VARIANT, Outcome, Result
 from gpumatrix.text import file_of, first_line
 
 Tests = Mapping[str, Mapping[str, str]]  # each test's parameters, by its id
@@ -44,6 +44,25 @@ class Selection:
         words = [", ".join(self.tests), f"with {params}" if params else ""]
         words.append(f"except {', '.join(self.excepted)}" if self.excepted else "")
         return " ".join(filter(None, words))
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a selection holds. Without variants or suites, it makes no difference which."""
+
+    hardware: tuple[str, ...]
+    variants: tuple[str, ...] = ()
+    suites: tuple[str, ...] = ()
+
+    @property
+    def when(self) -> When:
+        named = {"hardware": self.hardware, "variant": self.variants, "suite": self.suites}
+        return When({key: names for key, names in named.items() if names})
+
+    def __str__(self) -> str:
+        variants = f" ({', '.join(self.variants)})" if self.variants else ""
+        suites = f" in suite {', '.join(self.suites)}" if self.suites else ""
+        return ", ".join(self.hardware) + variants + suites
 
 
 def describe(inside: Tests, outside: Tests) -> list[Selection]:
@@ -80,6 +99,28 @@ def describe_by_hardware(
     return list(found.values())
 
 
+def describe_by_place(
+    inside: Iterable[Result], outside: Iterable[Result]
+) -> list[tuple[Place, Selection]]:
+    """Variants are named if there are any, and suites if a test is inside in only some."""
+    members, others = list(inside), list(outside)
+    by_variant = any(result.variant != DEFAULT_VARIANT for result in (*members, *others))
+    everywhere = {(r.test, r.variant, r.hardware) for r in members}
+    by_suite = any((r.test, r.variant, r.hardware) in everywhere for r in others)
+    parts: dict[tuple[str, str], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
+    for side, results in enumerate((members, others)):
+        for result in results:
+            parts[result.variant, result.suite if by_suite else ""][side].append(result)
+    found: dict[str, tuple[Place, Selection]] = {}
+    for (variant, suite), sides in sorted(parts.items(), key=lambda part: part[0]):
+        for hardware, selection in describe_by_hardware(*sides):
+            place = Place(hardware, suites=(suite,) * by_suite)
+            earlier, _ = found.get(key := repr((place, selection)), (place, selection))
+            variants = (*earlier.variants, variant) * by_variant
+            found[key] = (replace(place, variants=variants), selection)
+    return list(found.values())
+
+
 def suggest(failures: Sequence[Result], others: Iterable[Result], taken: Collection[str]) -> str:
     """The ``covering_rules`` as YAML, to paste under ``rules:``."""
     return rules_as_yaml(covering_rules(failures, others, taken))
@@ -90,27 +131,24 @@ def covering_rules(
 ) -> list[Rule]:
     """Strict rules that cover failures of one kind and none of ``others``.
 
-    ``taken`` are the ids in use. A test that also passes on the same hardware, as in another
-    suite, is left out: a rule for it would excuse its breaking there too. There are no rules
-    if none can tell the two apart, which takes test ids that hold a ``*`` themselves.
+    ``taken`` are the ids in use. There are no rules if none can tell the two apart, which takes
+    test ids that hold a ``*`` themselves.
     """
     files = {file_of(result.test) for result in failures}
     # A rule means nothing for a test that skips itself, so sparing it would only add clutter.
     near = [r for r in others if file_of(r.test) in files and r.outcome is not Outcome.SKIPPED]
-    passing = {(r.test, r.hardware) for r in near if r.outcome in (Outcome.PASSED, Outcome.FLAKY)}
-    failures = [result for result in failures if (result.test, result.hardware) not in passing]
     if not failures:
         return []
     expect = EXPECTATION[failures[0].outcome]
     error = None if expect is Expect.TIMEOUT else _error([result.message for result in failures])
     rules, ids = [], set(taken)
-    for hardware, selection in describe_by_hardware(failures, near):
-        ids.add(rule_id := _fresh_id(hardware, selection, expect, ids))
-        when = When({"hardware": hardware})
+    for place, selection in describe_by_place(failures, near):
+        ids.add(rule_id := _fresh_id((*place.hardware, *place.variants), selection, expect, ids))
+        when = place.when
         rule = replace(selection.as_rule(), id=rule_id, when=when, expect=expect, error=error)
         rules.append(replace(rule, reason="Not explained yet."))
-    failing = {(result.test, result.hardware) for result in failures}
-    rest = [result for result in near if (result.test, result.hardware) not in failing]
+    failing = {result.key for result in failures}
+    rest = [result for result in near if result.key not in failing]
     return rules if _is_exact(rules_as_yaml(rules), failures, rest) else []
 
 
@@ -204,16 +242,19 @@ def _fresh_id(
 
 def _is_exact(text: str, failures: Sequence[Result], others: Sequence[Result]) -> bool:
     """Read the text back as a user's file would be read."""
-    hardware = json.dumps(sorted({result.hardware for result in failures}))
+    head = "version: 1\n"
+    columns = zip(*{result.target for result in failures}, strict=True)
+    for section, names in zip(("suites", "variants", "hardware"), columns, strict=True):
+        head += f"{section}: {json.dumps(dict.fromkeys(names))}\n"
     try:
-        content = f"version: 1\nhardware: {hardware}\nrules:\n{text}".encode()
+        content = f"{head}rules:\n{text}".encode()
         rules = parse_matrix(content).rules
     except (UsageError, UnicodeError):
         return False
 
     def covered(result: Result) -> bool:
         return any(
-            rule.when.admits("hardware", result.hardware)
+            all(rule.when.admits(key, name) for key, name in result.target._asdict().items())
             and rule.selects(result.test, result.params)
             for rule in rules
         )

@@ -21,7 +21,7 @@ _COMMANDS = {
     "run": "run",
     "gate": "gate",
     "check": "matrix",
-    "explain": "matrix",
+    "explain": "explain",
     "init": "matrix",
     "pool": "pool",
     "report": "report",

@@ -40,6 +40,10 @@ def bisect(
     suite: Annotated[
         str | None, typer.Option("--suite", metavar="NAME", help="If several hold the test.")
     ] = None,
+    variant: Annotated[
+        str | None,
+        typer.Option("--variant", metavar="NAME", help="Needed if the matrix has several."),
+    ] = None,
     budget: Budget = None,
     store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
     json: options.JsonFile = None,
@@ -47,7 +51,7 @@ def bisect(
     """Find the commit that broke or slowed a test. The checkout stays as it is."""
     from gpumatrix.engine import Request, Session
     from gpumatrix.report import files
-    from gpumatrix.summary.wording import one_line
+    from gpumatrix.summary.wording import in_variant, one_line
     from gpumatrix.workflows.bisect.bisection import Bisection, Step
     from gpumatrix.workflows.gate.repository import Repository
 
@@ -63,6 +67,7 @@ def bisect(
         pytest_args=run_options.pytest_args(context),
         matrix=matrix,
         suites=(suite,) if suite else (),
+        variants=run_options.names([variant or ""]),
         hardware=run_options.names([hardware or ""]),
         **{name: context.params[name] for name in _SHARED},
     )
@@ -72,6 +77,9 @@ def bisect(
     session = Session(request, with_store=False)
     if len(session.suites) > 1:
         raise UsageError(f"{test} is in the suites {', '.join(session.suites)}", "give --suite")
+    if len(session.variants) > 1:
+        hint = f"choose one of {', '.join(session.variants)}"
+        raise UsageError("--variant: a bisection runs in one variant", hint)
     with session:
         answer = Bisection(session, repository, test, budget, show).run(*ends)
     found = answer.suspects[0] if len(answer.suspects) == 1 else None
@@ -79,7 +87,7 @@ def bisect(
         document = {"format": 1, "commit": found, **dataclasses.asdict(answer)}
         files.write(json, [json_format.dumps(document, indent=2), "\n"])
     what = f"{'slowed' if answer.kind == 'slowdown' else 'broke'} {one_line(test)}"
-    what += f" on {answer.hardware}{' (SIMULATED)' * answer.simulated}"
+    what += f" on {in_variant(answer.hardware, answer.variant)}{' (SIMULATED)' * answer.simulated}"
     commits = "\n".join(f"{c} {one_line(repository.subject(c))}" for c in answer.suspects)
     if found is None:
         raise GpumatrixError(f"some commits could not be tried; one of these {what}:\n{commits}")

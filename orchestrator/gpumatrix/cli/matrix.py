@@ -1,12 +1,10 @@
-"""``gpumatrix check``, ``explain`` and ``init``."""
+"""``gpumatrix check`` and ``init``."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
     from gpumatrix.matrix import Matrix
     from gpumatrix.matrix.lint import Collected
 
-_GIVEN_FACTS = ("torch", "triton", "cuda", "rocm", "driver")
-
 
 def check(
     matrix: MatrixFile = None,
@@ -32,6 +28,7 @@ def check(
     ] = True,
     address: run_options.Address = None,
     simulate: run_options.Simulate = None,
+    variant: run_options.VariantNames = None,
 ) -> None:
     """Validate the matrix and lint its rules. Exits 1 for a lint, 2 for a file that is invalid."""
     from gpumatrix.matrix import DEFAULT_FILE, load_matrix
@@ -43,7 +40,7 @@ def check(
     root, collected, complete = Path.cwd(), None, True
     # A run refuses suites whose paths are missing, and that lint comes first.
     if collect and loaded.rules and not any(missing_paths(loaded, root)):
-        collected, complete = _collect(loaded, address, simulate)
+        collected, complete = _collect(loaded, address, simulate, run_options.names(variant))
     found = lint(loaded, root, date.today(), collected)
     for one in found:
         note = "" if one.certain else "note: "
@@ -62,66 +59,17 @@ def _basis(collected: Collected | None) -> str:
     return f"{count(len(collected.tests), 'test')} on {', '.join(shown)}"
 
 
-def _collect(matrix: Matrix, address: str | None, simulate: str | None) -> tuple[Collected, bool]:
+def _collect(
+    matrix: Matrix, address: str | None, simulate: str | None, variants: Sequence[str]
+) -> tuple[Collected, bool]:
     from gpumatrix.engine import Request
     from gpumatrix.workflows.survey import survey
 
-    collected, troubles = survey(Request(matrix=matrix.path, address=address, simulate=simulate))
+    request = Request(matrix=matrix.path, address=address, simulate=simulate, variants=variants)
+    collected, troubles = survey(request)
     for trouble in troubles:
         print(printable(f"not collected: {trouble.message}"), file=sys.stderr)
     return collected, not troubles
-
-
-def explain(
-    test: Annotated[str, typer.Argument(metavar="TEST", help="A pytest node id.")],
-    hardware: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: this machine's.")
-    ] = None,
-    matrix: MatrixFile = None,
-    param: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A parameter of the test. Default: collect it."),
-    ] = None,
-    fact: Annotated[
-        list[str] | None,
-        typer.Option(metavar="torch=2.6", help="A version. Default: this environment's."),
-    ] = None,
-) -> None:
-    """Say which rule applies to a test on some hardware, and why the others do not."""
-    from gpumatrix.devices.discovery import discover
-    from gpumatrix.matrix import load_matrix
-    from gpumatrix.matrix.explain import explain as lines
-    from gpumatrix.plugin.local_hardware import choose_hardware
-
-    loaded = load_matrix(matrix)
-    local = choose_hardware(loaded, discover(), hardware)
-    facts = dataclasses.replace(local.facts(), **_versions(fact))  # type: ignore[arg-type]
-    test = test.removeprefix("./")
-    params: Mapping[str, str] | None = _pairs("--param", param) or None
-    if params is None and any(rule.params and rule.names(test) for rule in loaded.rules):
-        from gpumatrix.workflows.survey import params_of_test
-
-        params = params_of_test(loaded, local, test)
-    print(printable("\n".join(lines(loaded.rules, test, params, facts, date.today()))))
-
-
-def _pairs(option: str, texts: Sequence[str] | None, names: Collection[str] = ()) -> dict[str, str]:
-    pairs = {}
-    for text in texts or ():
-        name, equals, value = text.partition("=")
-        if not (name and equals) or (names and name not in names):
-            hint = f"NAME is one of {', '.join(names)}" if names else None
-            raise UsageError(f"{option} {text!r}: expected NAME=VALUE", hint)
-        pairs[name] = value
-    return pairs
-
-
-def _versions(texts: Sequence[str] | None) -> dict[str, str]:
-    versions = _pairs("--fact", texts, _GIVEN_FACTS)
-    for name, version in versions.items():
-        if not re.match(r"\d", version):
-            raise UsageError(f"--fact {name}: {version!r} is not a version", "write it like 2.6.1")
-    return versions
 
 
 def init(

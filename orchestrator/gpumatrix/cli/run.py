@@ -13,6 +13,9 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Run only what the store's latest run lacks.")
     ] = False,
+    in_order: Annotated[
+        bool, typer.Option("--in-order", help="Run the tests in one process, in the order given.")
+    ] = False,
 ) -> None:
     """Run tests on every kind of hardware in the pool, and judge them by the matrix."""
     from gpumatrix.engine import Job, Session

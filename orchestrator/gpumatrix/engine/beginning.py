@@ -5,8 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from gpumatrix import defaults
-from gpumatrix.engine import branches, git, resume
+from gpumatrix.engine import branches, git, reproduce, resume
 from gpumatrix.engine.autotuning import policy_of
 from gpumatrix.engine.plan import Plan
 from gpumatrix.engine.request import Job, Request
@@ -28,7 +27,7 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Tar
     checkout = git.Checkout(job.commit) if job.root else git.describe(request.root)
     targets.incidents += [Incident(IncidentKind.NOTE, note) for note in _notes(request, checkout)]
     narrowed = job.only is not None or job.suites is not None or job.hardware is not None
-    reproduce = {name: _reproduce(request, matrix, name) for name in targets.suites}
+    suites = [suite for name in targets.suites if (suite := plan.suites.get(name))]
     branch = None if job.root else request.branch or branches.current_branch(request.root)
     run = Run(
         kind=job.kind,
@@ -46,7 +45,10 @@ def new_run(request: Request, job: Job, plan: Plan, matrix: Matrix, targets: Tar
         suites=tuple(targets.suites),
         variants=tuple(targets.variants),
         autotune=policy_of(request),
-        request={**resume.remember(request, checkout), "reproduce": reproduce},
+        request={
+            **resume.remember(request, checkout),
+            **reproduce.remember(request, matrix, suites),
+        },
         rules=tuple(rule.as_json() for rule in (job.matrix or matrix).rules),
     )
     if run.kind is RunKind.RUN and run.profile and run.dirty and not run.partial:
@@ -63,16 +65,3 @@ def _notes(request: Request, checkout: git.Checkout) -> Iterator[str]:
     for option in dict.fromkeys(word.partition("=")[0] for word in request.pytest_args):
         if option in _WITHOUT_EFFECT:
             yield f"pytest's {option} has no effect here: {_WITHOUT_EFFECT[option]}"
-
-
-def _reproduce(request: Request, matrix: Matrix, suite: str) -> list[str]:
-    policy = policy_of(request, matrix.suites.get(suite))
-    given = {
-        "--matrix": request.matrix,
-        "--address": request.address,
-        "--simulate": request.simulate,
-        "--timeout": request.timeout and f"{request.timeout:g}",
-        "--autotune": policy if policy != defaults.AUTOTUNE else None,
-        "--suite": suite if suite in matrix.suites else None,
-    }
-    return [part for flag, value in given.items() if value for part in (flag, str(value))]

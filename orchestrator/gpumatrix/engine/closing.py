@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from gpumatrix.analysis.verdict import decide, idle_hardware, unfinished
+from gpumatrix.analysis.verdict import Counts, decide, idle_hardware, unfinished
 from gpumatrix.engine.sinks import StoreSink
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.matrix import Matrix
-from gpumatrix.model import Incident, IncidentKind, Outcome, Run, Target, Verdict
+from gpumatrix.model import DEFAULT_VARIANT, Incident, IncidentKind, Outcome, Run, Target, Verdict
 from gpumatrix.text import count, first_line
 
 if TYPE_CHECKING:
@@ -61,6 +61,8 @@ def gaps_of(
     explained |= {target.hardware for target in shared} - {target.hardware for target in counts}
     idle = idle_hardware(run.hardware, counts)
     more = [_nothing_executed(store, run, name) for name in idle if name not in explained]
+    if len(run.variants) > 1:
+        more += _idle_variants(store, run, counts, {*idle, *explained}, shared)
     if len(idle) < len(run.hardware):
         heard = {t.suite for t in (*counts, *shared)} | {i.suite for i in incomplete}
         more += [_empty_suite(suite) for suite in must_have_tests if suite not in heard]
@@ -83,15 +85,33 @@ def abandon_run(sink: StoreSink, error: GpumatrixError) -> None:
         sink.update(verdict=Verdict.INCOMPLETE, finished=time.time(), partial=partial)
 
 
-def _nothing_executed(store: Store, run: Run, hardware: str) -> Incident:
-    skipped = store.results(run.id, hardware=hardware, with_attempts=False, limit=_REASONS_READ)
+def _idle_variants(
+    store: Store, run: Run, counts: Counts, told: Collection[str | None], shared: Collection[Target]
+) -> Iterator[Incident]:
+    """A variant must not pass unseen beside one that ran. Only rules may skip all of it."""
+    planned = {(t.variant, t.hardware) for t in store.plan(run.id) if t.hardware not in told}
+    planned -= {(t.variant, t.hardware) for t in shared if t not in counts}
+    for variant, hardware in sorted(planned):
+        if idle_hardware([hardware], {t: n for t, n in counts.items() if t.variant == variant}):
+            skipped = store.results(run.id, hardware=hardware, variant=variant, with_attempts=False)
+            if not (skipped and all(result.rule for result in skipped)):
+                yield _nothing_executed(store, run, hardware, variant)
+
+
+def _nothing_executed(
+    store: Store, run: Run, hardware: str, variant: str | None = None
+) -> Incident:
+    skipped = store.results(
+        run.id, hardware=hardware, variant=variant, with_attempts=False, limit=_REASONS_READ
+    )
     reasons = Counter(first_line(result.message) for result in skipped)
     cause = "no test was collected"
     if reasons:
         reason, number = reasons.most_common(1)[0]
         cause = f"every test was skipped ({count(number, 'test')}: {reason})"
-    message = f"nothing was executed on {hardware}: {cause}"
-    return Incident(IncidentKind.NOTHING_EXECUTED, message, Verdict.INCOMPLETE, hardware)
+    place = Target("", variant or DEFAULT_VARIANT, hardware).place
+    kind, message = IncidentKind.NOTHING_EXECUTED, f"nothing was executed on {place}: {cause}"
+    return Incident(kind, message, Verdict.INCOMPLETE, hardware, variant=variant)
 
 
 def _empty_suite(suite: str) -> Incident:

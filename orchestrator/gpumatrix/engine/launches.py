@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import heapq
 import uuid
 
@@ -72,6 +73,7 @@ class Launches:
     def _launch(self, target: Target, settings: Settings, device: Device) -> m.Launch:
         request, suite, build = self._request, settings.suite, settings.build
         facts = self._registry.facts_of(device).on(target)
+        facts = dataclasses.replace(facts, packages=self._settings.packages)
         timeout = request.timeout or suite.timeout or defaults.TIMEOUT
         return m.Launch(
             target,

@@ -15,14 +15,13 @@ from gpumatrix.engine.request import Request
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Profile, Suite, Variant
 from gpumatrix.matrix.hardware import own_name
+from gpumatrix.matrix.membership import holds
+from gpumatrix.matrix.model import DEFAULT_SUITE as DEFAULT_SUITE
 from gpumatrix.model import DEFAULT_VARIANT
 from gpumatrix.model.tracks import BRANCH_HINT, is_branch_name
 from gpumatrix.text import choices_hint, file_of
 
 T = TypeVar("T")
-
-#: The suite of tests that belong to none of the matrix's.
-DEFAULT_SUITE = "default"
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
     hardware = tuple(dict.fromkeys(name_of(text, matrix) for text in request.hardware))
     whole &= not hardware or set(hardware) >= set(profile.hardware)
     usual = profile.variants or tuple(matrix.variants) or (DEFAULT_VARIANT,)
-    variants = {one.name: one for one in (variant_of(n, matrix) for n in request.variants or usual)}
+    variants = {name: matrix.variant(name, "--variant") for name in request.variants or usual}
     whole &= variants.keys() >= set(usual) and Shard.parse(request.shard).total == 1
     narrowed = any(known) or any("::" in p or (request.root / p).is_file() for p in request.paths)
     return Plan(
@@ -71,10 +70,6 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
 
 def name_of(text: str, matrix: Matrix) -> str:
     return matrix.hardware_name(text) or own_name(text)
-
-
-def variant_of(name: str, matrix: Matrix) -> Variant:
-    return _look_up("--variant", "variant", name, matrix.known_variants)
 
 
 def _look_up(flag: str, noun: str, name: str, known: Mapping[str, T]) -> T:
@@ -131,11 +126,6 @@ def rooted(suite: Suite, root: Path, matrix: Matrix) -> Suite:
     return dataclasses.replace(suite, paths=tuple(map(from_root, suite.paths)))
 
 
-def _holds(outer: str, inner: str) -> bool:
-    inside = inner.startswith((f"{outer}/", f"{outer}::", f"{outer}["))
-    return outer == inner or inside or (outer == "." and not inner.startswith(".."))
-
-
 def _narrow(suites: dict[str, Suite], request: Request, open_ended: bool) -> dict[str, Suite]:
     """A path runs as part of each suite that holds it, with that suite's settings."""
     importable = "--pyargs" in request.pytest_args
@@ -144,9 +134,9 @@ def _narrow(suites: dict[str, Suite], request: Request, open_ended: bool) -> dic
     rest: list[str] = []
     covered: list[str] = []
     for path in dict.fromkeys(paths):
-        holders = [s for s in suites.values() if any(_holds(own, path) for own in s.paths)]
+        holders = [s for s in suites.values() if any(holds(own, path) for own in s.paths)]
         holders = holders or [suite for suite in suites.values() if not suite.paths]
-        within = [(s, own) for s in suites.values() for own in s.paths if _holds(path, own)]
+        within = [(s, own) for s in suites.values() for own in s.paths if holds(path, own)]
         for suite, part in [*((suite, path) for suite in holders), *within]:
             chosen.setdefault(suite.name, []).append(part)
         if holders:

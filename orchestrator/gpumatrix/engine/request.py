@@ -38,6 +38,7 @@ class Request:
     max_queue: float = defaults.MAX_QUEUE
     fail_fast: bool = False
     autotune: str | None = None  # "full", "recorded" or "first"; by default the profile's
+    in_order: bool = False  # all of a target's tests in one process, in the order of ``paths``
     branch: str | None = None  # by default git's, or the one that the CI system names
     shard: str | None = None  # "2/4": this job runs the second of four parts of each target
     bundle: Path | None = None  # the command line writes the run there, for ``gpumatrix merge``

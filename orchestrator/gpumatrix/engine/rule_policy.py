@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 
 from gpumatrix.analysis.rules import Judge
 from gpumatrix.engine.request import Job
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.matrix import Hardware, Matrix
+from gpumatrix.matrix.membership import holds
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, ResultKey, Target
 from gpumatrix.model.failure import FailureSignature, cause_of
 from gpumatrix.model.messages import Collected, Planned
@@ -24,6 +26,17 @@ def _failure_of(settled: Settled) -> FailureSignature | None:
     fitting = (a for a in settled.attempts[::-1] if a.outcome is settled.outcome)
     bare = Attempt(settled.outcome, message=settled.message)
     return next((attempt for attempt in fitting if not attempt.discounted), bare).failure
+
+
+def _in_order(tests: Sequence[Planned], paths: Sequence[str], rootdir: str) -> list[Planned]:
+    """As one group, whatever order a plugin has given them."""
+
+    def position(test: Planned) -> int:
+        file, separator, name = test.id.partition("::")
+        argument = os.path.normpath(os.path.join(rootdir, file)) + separator + name
+        return next((n for n, path in enumerate(paths) if holds(path, argument)), len(paths))
+
+    return [test._replace(group="in order", ordered=False) for test in sorted(tests, key=position)]
 
 
 class RulePolicy:
@@ -50,6 +63,8 @@ class RulePolicy:
         self.collected: dict[Target, list[Planned]] | None = None
         #: With this set, only the tests that it returns belong to this run.
         self.own_part: Callable[[Target, list[Planned]], list[Planned]] | None = None
+        #: With this set, a target's tests run in one process, in the order of these paths.
+        self.order: Sequence[str] | None = None
         self.rootdirs: dict[str, str] = {}
         #: Set once the run should stop.
         self.stop_reason: str | None = None
@@ -69,26 +84,30 @@ class RulePolicy:
         elif self._job.only is not None:
             only = set(self._job.only[target])
             tests = [t for t in tests if t.id in only or file_of(t.id) in only]
+        if self.order is not None:
+            tests = _in_order(tests, self.order, collected.rootdir)
         done = self._done.get(target, ())
         remaining = [test for test in tests if test.id not in done]
         self._buffer.plan(target, [test.id for test in tests], len(remaining))
         runnable = []
         for test in remaining:
-            if self._judge.skip_rule(test.id, test.params, facts):
+            if self._skips(test, facts):
                 self.settle(Settled(target, test, Outcome.SKIPPED))
             else:
                 runnable.append(test)
         first = self._job.first
         rank = (lambda test: first(ResultKey(target, test))) if first else None
         ordered = [
-            test
-            for test in collected.tests
-            if test.ordered and not self._judge.skip_rule(test.id, test.params, facts)
+            test for test in collected.tests if test.ordered and not self._skips(test, facts)
         ]
         return Selection(runnable, self._durations(target), rank, ordered)
 
+    def _skips(self, test: Planned, facts: Facts) -> bool:
+        marked = self._judge.marked(facts, test.markers)
+        return self._judge.skip_rule(test.id, test.params, marked) is not None
+
     def wants_retry(self, test: Planned, attempt: Attempt) -> bool:
-        facts = attempt.facts or Facts("")
+        facts = self._judge.marked(attempt.facts or Facts(""), test.markers)
         return self._judge.wants_retry(
             test.id, test.params, facts, attempt.outcome, attempt.message, attempt.signature
         )
@@ -111,7 +130,7 @@ class RulePolicy:
             self.stop_reason = f"the run stopped, as pytest's --maxfail={self._maxfail} asks"
 
     def _facts_of(self, target: Target) -> Facts:
-        return self._facts.get(target) or self._hardware(target.hardware).facts()
+        return self._facts.get(target) or self._hardware(target.hardware).facts().on(target)
 
     def _hardware(self, name: str) -> Hardware:
         return self._matrix.hardware.get(name) or Hardware(name)
@@ -121,6 +140,7 @@ class RulePolicy:
         suite, variant, hardware = target
         deciding = next((a for a in reversed(attempts) if not a.discounted), None)
         facts = (deciding and deciding.facts) or self._facts_of(target)
+        facts = self._judge.marked(facts, test.markers)
         failure = _failure_of(settled)
         judged = self._judge.judge(
             test.id, test.params, facts, settled.outcome, settled.message, failure

@@ -34,6 +34,7 @@ def update(store: Store, run_id: int, gate: Gate | None = None) -> None:
         for slot, key in measured.items():
             points = reader.points(slot)
             facts = points[-1].facts or Facts(slot.hardware)
+            facts = facts.on(key.result.target)
             was_open = slot in earlier and earlier[slot].regression is not None
             threshold = gate.threshold_for(key.result.test, facts)
             states[slot] = reader.judge(slot, key, points, threshold, was_open)

@@ -277,6 +277,7 @@ class Session:
             targets.chosen,
             self.devices,
             checkout=None if self.request.address else self.request.root,
+            judged_by=job.matrix,
         )
 
     def _outputs(self) -> tuple[str, ...]:
@@ -356,6 +357,8 @@ class Session:
         buffer = ResultBuffer(sink)
         policy = RulePolicy(job.matrix or self.matrix, job, buffer, durations, done)
         policy.collected = collected
+        if self.request.in_order:
+            policy.order = [path for suite in self.suites.values() for path in suite.paths]
         if self.request.shard and job.only is None and job.root is None:
             policy.own_part = functools.partial(self.sharding.select, self.store, simulated)
         for incident in targets.incidents:

@@ -10,9 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gpumatrix.engine import references
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix import Hardware, Matrix, Suite, Variant
+from gpumatrix.matrix import Hardware, Matrix, Suite, Variant, references
 from gpumatrix.model import Device, Incident, IncidentKind, Target
 from gpumatrix.model.secrets import SHORTEST, Secrets
 from gpumatrix.node.agent.trees import digest_of
@@ -59,12 +58,12 @@ class JobSettings:
         devices: Iterable[Device],
         *,
         checkout: Path | None,
+        judged_by: Matrix | None = None,
     ) -> None:
         self._matrix = matrix
+        self.packages = (judged_by or matrix).asked_packages
         # Where tests inherit every variable, they can also print another target's secret.
-        sections = (matrix.hardware, matrix.suites, matrix.variants) if checkout else ()
-        envs = (entry.env for section in sections for entry in section.values())
-        names = {name for env in envs for name in references.names_in(env)}
+        names = references.names_in_matrix(matrix) if checkout else ()
         self._inherited = {name: os.environ[name] for name in names if name in os.environ}
         self._of = {t: self._combine(t, suites[t.suite], variants[t.variant]) for t in targets}
         builds = {settings.build for settings in self._of.values()} - {""}

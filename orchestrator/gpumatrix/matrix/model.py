@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from gpumatrix import defaults
+from gpumatrix.errors import UsageError
 from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, words
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
 from gpumatrix.model import DEFAULT_VARIANT, Device, Facts
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.text import choices_hint
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,12 @@ class Matrix:
     def known_variants(self) -> dict[str, Variant]:
         """All that can be named: the declared ones, and then the built-in ones."""
         return {**self.variants, **BUILT_IN_VARIANTS, **self.variants}
+
+    def variant(self, name: str, named_by: str) -> Variant:
+        """Raises ``UsageError`` for an unknown one, which says what it was ``named_by``."""
+        if name not in (known := self.known_variants):
+            raise UsageError(f"{named_by}: unknown variant {name!r}", choices_hint(name, known))
+        return known[name]
 
     @property
     def asked_packages(self) -> tuple[tuple[str, None], ...]:

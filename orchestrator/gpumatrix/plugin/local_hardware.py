@@ -9,7 +9,6 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix.hardware import Hardware, own_name, words
 from gpumatrix.matrix.model import Matrix
 from gpumatrix.model import Device, Facts
-from gpumatrix.plugin.facts import with_versions
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +19,7 @@ class LocalHardware:
 
     def facts(self) -> Facts:
         card = self.cards[0] if self.cards and not self.simulated else None
-        return with_versions(self.hardware.facts(card))
+        return self.hardware.facts(card)
 
 
 def choose_hardware(matrix: Matrix, visible: Sequence[Device], asked: str | None) -> LocalHardware:

@@ -33,20 +33,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    _install_rules(
-        early_config, getattr(early_config.known_args_namespace, "hardware_matrix", None)
-    )
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    file = getattr(early_config.known_args_namespace, "hardware_matrix", None)
+    _install_rules(early_config, file, args)
 
 
-def _install_rules(config: pytest.Config, file: str | None) -> None:
+def _install_rules(config: pytest.Config, file: str | None, args: list[str] | None = None) -> None:
     # In a run's own workers the driver judges, and must see what really happened.
     if file is None or os.environ.get("GPUMATRIX_WORKER") == "1":
         return
     if not config.pluginmanager.has_plugin("gpumatrix-rules"):
         from gpumatrix.plugin import rules_plugin
 
-        rules_plugin.install(config, file)
+        rules_plugin.install(config, file, args)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pytest
@@ -17,10 +17,10 @@ _LONGEST = 200
 _DEEPEST = 4
 
 
-def params_of(item: pytest.Item) -> dict[str, str]:
+def params_of(item: pytest.Item, hide: Callable[[str], str] = str) -> dict[str, str]:
     """Each parameter's value: ``640``, ``True``, ``fast``, ``torch.bfloat16``, ``(16, 32)``."""
     values = {**_torch_values(item), **_values(item)}
-    return {name: _describe(value)[:_LONGEST] for name, value in values.items()}
+    return {name: hide(_describe(value))[:_LONGEST] for name, value in values.items()}
 
 
 def params_hash(item: pytest.Item) -> int:

@@ -16,9 +16,12 @@ from _pytest.runner import runtestprotocol
 from gpumatrix.analysis.rules import Judge, Judgement
 from gpumatrix.devices import discovery
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix import Expect, Matrix, load_matrix
-from gpumatrix.model import Outcome
+from gpumatrix.matrix import Expect, Matrix, Variant, load_matrix
+from gpumatrix.matrix.membership import Membership
+from gpumatrix.model import Facts, Outcome, Target
+from gpumatrix.plugin.facts import with_versions
 from gpumatrix.plugin.local_hardware import LocalHardware, choose_hardware
+from gpumatrix.plugin.local_variant import VARIABLE, enter_variant
 from gpumatrix.plugin.marks import gpus_of
 from gpumatrix.plugin.outcomes import message_of
 from gpumatrix.plugin.params import params_of
@@ -34,7 +37,7 @@ def local_hardware() -> str:
     return Matrix().identify(next(iter(discovery.discover()), None)).name
 
 
-def install(config: pytest.Config, file: str) -> None:
+def install(config: pytest.Config, file: str, args: list[str] | None) -> None:
     """Call it before conftests are imported: torch reads the device mask only once."""
     path = Path(file)
     if not path.exists() and (config.rootpath / path).exists():  # from addopts, in a subfolder
@@ -43,19 +46,21 @@ def install(config: pytest.Config, file: str) -> None:
         hint = "name the matrix, or put the option after the tests"
         raise pytest.UsageError(f"--hardware-matrix took {file} for its FILE\nhint: {hint}")
     visible = discovery.discover()
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
     try:
         matrix = load_matrix(path)
         # One kind of hardware for all workers, since xdist hands any test to any of them.
         local = choose_hardware(matrix, visible, os.environ.get("GPUMATRIX_HARDWARE"))
+        variant = enter_variant(matrix, patch, args)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     worker = re.fullmatch(r"gw(\d+)", os.environ.get("PYTEST_XDIST_WORKER", ""))
     if worker and local.cards:
         local = replace(local, cards=[local.cards[int(worker[1]) % len(local.cards)]])
-    patch = pytest.MonkeyPatch()
-    config.add_cleanup(patch.undo)
     _take(local, len(visible), patch)
-    config.pluginmanager.register(RulesPlugin(matrix, local), "gpumatrix-rules")
+    plugin = RulesPlugin(matrix, local, variant, Membership(matrix, config.rootpath))
+    config.pluginmanager.register(plugin, "gpumatrix-rules")
 
 
 def _take(local: LocalHardware, visible: int, patch: pytest.MonkeyPatch) -> None:
@@ -73,17 +78,33 @@ def _take(local: LocalHardware, visible: int, patch: pytest.MonkeyPatch) -> None
 class RulesPlugin:
     """Turns pytest's reports into what the rules make of them."""
 
-    def __init__(self, matrix: Matrix, local: LocalHardware) -> None:
-        self._matrix, self._local = matrix, local
+    def __init__(
+        self, matrix: Matrix, local: LocalHardware, variant: Variant, suites: Membership
+    ) -> None:
+        self._matrix, self._local, self._variant, self._suites = matrix, local, variant, suites
         self._judge = Judge(matrix.rules, date.today())
-        self._facts = local.facts()
+        self._facts = self._present_facts()
+
+    def _present_facts(self) -> Facts:
+        facts, packages = self._local.facts(), self._matrix.asked_packages
+        return with_versions(replace(facts, variant=self._variant.name, packages=packages))
+
+    def _facts_of(self, node: pytest.Item | pytest.Collector) -> Facts:
+        facts = replace(self._facts, suite=self._suites.suite_of(node.nodeid))
+        return self._judge.marked(facts, (mark.name for mark in node.iter_markers()))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        where = self._local.hardware.name
+        name = self._local.hardware.name
+        where = Target("", self._variant.name, name).place
         if self._local.simulated:
-            where += f" (simulated: this machine has no {where})"
+            where += f" (simulated: this machine has no {name})"
         rules = count(len(self._matrix.rules), "rule")
         terminalreporter.write_line(f"judged as {where} by {self._matrix.path} ({rules})")
+        if self._variant.python:
+            terminalreporter.write_line(f"the variant's own Python is {self._variant.python}")
+        elif self._matrix.variants and self._variant.name not in self._matrix.variants:
+            names = ", ".join(self._matrix.variants)
+            terminalreporter.write_line(f"{VARIABLE} chooses a variant: {names}")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(
@@ -92,7 +113,8 @@ class RulesPlugin:
         report = yield
         if report.failed:
             message = message_of(report)
-            judged = self._judge.judge(report.nodeid, {}, self._facts, Outcome.ERROR, message)
+            facts = self._facts_of(collector)
+            judged = self._judge.judge(report.nodeid, {}, facts, Outcome.ERROR, message)
             if judged.rule:
                 reason = f"not collected, as expected by {self._named(judged.rule)}"
                 report.outcome, report.longrepr = "skipped", (str(collector.path), 1, reason)
@@ -100,13 +122,13 @@ class RulesPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        self._facts = self._local.facts()  # by now the tests have imported their libraries
+        self._facts = self._present_facts()  # by now the tests have imported their libraries
         for item in items:
             if reason := self._reason_to_skip(item):
                 item.add_marker(pytest.mark.skip(reason=reason))
 
     def _reason_to_skip(self, item: pytest.Item) -> str | None:
-        rules = self._judge.rules_for(_test_id(item), params_of(item), self._facts)
+        rules = self._judge.rules_for(_test_id(item), params_of(item), self._facts_of(item))
         for rule in rules:
             if rule.expect is Expect.SKIP:
                 return self._named(rule.id)
@@ -171,7 +193,8 @@ class RulesPlugin:
             call.wasxfail = if_passed.message
 
     def _judged(self, item: pytest.Item, outcome: Outcome, message: str) -> Judgement:
-        return self._judge.judge(_test_id(item), params_of(item), self._facts, outcome, message)
+        facts = self._facts_of(item)
+        return self._judge.judge(_test_id(item), params_of(item), facts, outcome, message)
 
     def _xfail(self, report: pytest.TestReport, rule_id: str) -> None:
         report.outcome, report.wasxfail = "skipped", self._named(rule_id)

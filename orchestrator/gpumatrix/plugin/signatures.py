@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from traceback import walk_tb
 from typing import Any
 
 import pytest
 
+from gpumatrix.compat import members_of
 from gpumatrix.model import Outcome
 from gpumatrix.model.failure import FailureKind, FailureSignature, Frame
 from gpumatrix.model.masking import mask
@@ -25,9 +26,13 @@ class Signatures:
     """A pytest plugin whose one hook is called for failures only.
 
     ``roots`` hold the project's code. ``temporary`` is the folder of pytest's ``tmp_path``.
+    ``hide`` takes secrets out of a message, before masking makes them hard to recognise.
     """
 
-    def __init__(self, roots: Sequence[str], temporary: str) -> None:
+    def __init__(
+        self, roots: Sequence[str], temporary: str, hide: Callable[[str], str] = str
+    ) -> None:
+        self._hide = hide
         self._roots, self._temporary = roots, temporary
         self._folders = [*roots, temporary]
         self._raised: dict[int, tuple[Report, FailureSignature]] = {}
@@ -57,10 +62,10 @@ class Signatures:
             elif subtests and not hasattr(report, "context"):
                 continue  # it only counts the failed subtests
             else:
-                message = message_of(report)
+                message = self._hide(message_of(report))
                 signature = FailureSignature.from_message(Outcome.FAILED, message, self._folders)
             if context := getattr(report, "context", None):
-                text, numbers, _ = mask(printable(repr(context)), self._folders)
+                text, numbers, _ = mask(self._hide(printable(repr(context))), self._folders)
                 subtest = Frame("subtest", " ".join([text, *numbers]))
                 signature = replace(signature, place=(subtest, *signature.place))
             found.append(signature)
@@ -85,7 +90,7 @@ class Signatures:
         message = re.sub(rf"({re.escape(self._temporary)}/\w*?)\d+\b", r"\1", message)
         return FailureSignature.of(
             type(error).__name__,
-            message,
+            self._hide(message),
             place_of(stack, self._roots),
             self._folders,
             FailureKind.IMPORT if isinstance(error, ImportError) else None,
@@ -96,6 +101,6 @@ def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseExcept
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        for member in members_of(error):
             yield from _related(member, seen)
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

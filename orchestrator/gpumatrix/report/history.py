@@ -133,7 +133,7 @@ def _stale(stale: StaleRule, limit: int | None) -> str:
     total = stale.passing + stale.still_failing
     advice = "narrow it" if stale.still_failing else "this run's hardware no longer needs it"
     head = f"{stale.rule}: {stale.passing:,} of {count(total, 'result')} passed; {advice}"
-    places = [f"on {', '.join(one.hardware)}: {one.selection}" for one in stale.where]
+    places = [f"on {one.place}: {one.selection}" for one in stale.where]
     lines = [_line(place if limit is None else one_line(place), 4) for place in places]
     return "\n".join([_line(head), *_limited(lines, limit, 4)])
 

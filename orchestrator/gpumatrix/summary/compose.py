@@ -56,5 +56,5 @@ def _narrowed(entry: Entry, past: history.Summary) -> Entry:
     if stale is None or not stale.still_failing:
         return entry
     advice = f"narrow the rule: it is still needed for {count(stale.still_failing, 'result')}"
-    places = (f"passes on {', '.join(one.hardware)}: {one.selection}" for one in stale.where)
+    places = (f"passes on {one.place}: {one.selection}" for one in stale.where)
     return replace(entry, message="\n".join([advice, *places]))

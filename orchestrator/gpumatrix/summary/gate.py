@@ -119,7 +119,7 @@ def _entry(store: Store, run: Run, group: Sequence[Finding], tone: Tone) -> Entr
     result = result_of(store, run, first) if wants_detail else None
     log = command = ""
     if result and result.polluter:
-        command = wording.reproduce_pollution(result, run)
+        command = wording.reproduce(run, result)
     elif result and first.kind is FindingKind.NEW_FAILURE:
         log, command = log_of(result), wording.reproduce(run, result)
     headline = f"{count(len(tests), 'test')} on {where}"

@@ -236,9 +236,7 @@ def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
         tests = [SuiteTest(result.suite, result.test)]
         if result.polluter:
             headline = f"On {result.target.place}, fails after {result.polluter}"
-            return Entry(
-                headline, "warn", message, tests, command=wording.reproduce_pollution(result, run)
-            )
+            return Entry(headline, "warn", message, tests, command=wording.reproduce(run, result))
         known = f" (rule {result.rule})" if result.rule else ""
         headline = f"On {result.target.place}, failed and then passed{known}"
         return Entry(headline, "warn", message, tests)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
-import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from gpumatrix.model import DEFAULT_VARIANT, Facts, Incident, Result, Run, Target
+from gpumatrix.model import DEFAULT_VARIANT, Facts, Incident, Target
+from gpumatrix.summary.reproduce import reproduce as reproduce
 from gpumatrix.text import duration as duration
 from gpumatrix.text import figure as figure
 from gpumatrix.text import printable
@@ -70,47 +69,3 @@ def incident_place(incident: Incident) -> str:
 
 def versions(facts: Facts | None) -> str:
     return ", ".join(map(" ".join, facts.versions.items())) if facts else ""
-
-
-def shell_word(word: str) -> str:
-    """Quoted for a shell, on one line."""
-    if word.isprintable():
-        return shlex.quote(word)
-    try:
-        data = os.fsencode(word)
-    except UnicodeEncodeError:
-        data = word.encode(errors="surrogatepass")
-    plain = set(range(32, 127)) - set(b"'\\")
-    return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"
-
-
-def reproduce(run: Run, result: Result) -> str:
-    """The command that runs one test again as this run did."""
-    before = run.request.get("reproduce", {}).get(result.suite, [])
-    words = [
-        "gpumatrix",
-        "run",
-        *before,
-        _argument(run, result, result.test),
-        "--hardware",
-        result.hardware,
-    ]
-    if {result.variant, *run.variants} != {DEFAULT_VARIANT}:
-        words += ["--variant", result.variant]
-    if pytest_args := run.request.get("pytest_args"):
-        words += ["--", *pytest_args]
-    return " ".join(shell_word(str(word)) for word in words)
-
-
-def reproduce_pollution(result: Result, run: Run | None = None) -> str:
-    """Only plain pytest promises to run both tests in one process, in this order."""
-    tests = (_argument(run, result, test) for test in (result.polluter, result.test) if test)
-    return " ".join(["pytest", *map(shell_word, tests)])
-
-
-def _argument(run: Run | None, result: Result, test: str) -> str:
-    """A node id is relative to pytest's rootdir, and an argument to where the run was started."""
-    if rootdir := run and run.request.get("rootdirs", {}).get(result.suite):
-        path, separator, rest = test.partition("::")
-        test = os.path.normpath(os.path.join(rootdir, path)) + separator + rest
-    return f"./{test}" if test.startswith(("-", "@")) else test

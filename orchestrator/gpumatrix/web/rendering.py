@@ -69,7 +69,7 @@ def _environment() -> Environment:
     )
     helpers = (
         *(wording.change, wording.duration, wording.figure, wording.moment, wording.one_line),
-        *(wording.percent, wording.reproduce, wording.reproduce_pollution, wording.versions),
+        *(wording.percent, wording.reproduce, wording.versions),
         *(wording.without_folders, status.is_running, status.tone_of, status.verdict_of),
         *(wording.in_variant, count, first_line, url, variant_query),
     )

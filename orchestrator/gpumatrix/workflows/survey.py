@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+import json
+import os
+import subprocess
+from collections import defaultdict
 
 from gpumatrix.devices.discovery import discover
 from gpumatrix.engine import Request, Session
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix.lint import Collected
 from gpumatrix.matrix.model import Matrix
-from gpumatrix.model import Facts, Incident, IncidentKind, Verdict
+from gpumatrix.model import Facts, Incident, IncidentKind, Target, Verdict
+from gpumatrix.model.messages import Planned
+from gpumatrix.node.process.reaper import python_command
+from gpumatrix.plugin.facts import with_versions
 from gpumatrix.plugin.local_hardware import LocalHardware
 from gpumatrix.text import file_of
+
+_PATIENCE = 60.0
 
 
 def survey(request: Request) -> tuple[Collected, list[Incident]]:
@@ -21,7 +30,15 @@ def survey(request: Request) -> tuple[Collected, list[Incident]]:
         simulated = {device.hardware for device in session.devices if device.simulated}
     visited = {target.suite for target in found}
     tests = {(t.id, tuple(t.params.items())): t.params for own in found.values() for t in own}
+    suites: dict[str, set[str]] = defaultdict(set)
+    markers: dict[str, frozenset[str]] = {}
+    for target, own in found.items():
+        for test in own:
+            suites[test.id].add(target.suite)
+            markers[test.id] = test.markers.union(markers.get(test.id, ()))
     collected = Collected(
+        suites=dict(suites),
+        markers=markers,
         devices=[_facts(session.matrix, name) for name in dict.fromkeys(t.hardware for t in found)],
         tests=[(test, params) for (test, _), params in tests.items()],
         simulated=simulated,
@@ -45,18 +62,37 @@ def _facts(matrix: Matrix, name: str) -> Facts:
     return matrix.hardware[name].facts() if name in matrix.hardware else Facts(name)
 
 
-def params_of_test(matrix: Matrix, local: LocalHardware, test: str) -> Mapping[str, str] | None:
-    """None if the test cannot be collected here."""
-    name = local.hardware.name
-    pretend = local.simulated or name == "cpu"
+def find(matrix: Matrix, local: LocalHardware, target: Target, test: str) -> Planned | None:
+    """A test as this machine collects it for the target. None if it does not."""
+    pretend = local.simulated or target.hardware == "cpu"
     request = Request(
         paths=[file_of(test)],
         matrix=matrix.path,
-        hardware=[name],
-        simulate=f"{name}=1" if pretend else None,
+        suites=[target.suite] if target.suite in matrix.suites else [],
+        variants=[target.variant],
+        hardware=[target.hardware],
+        simulate=f"{target.hardware}=1" if pretend else None,
     )
     try:
-        collected, _ = survey(request)
+        with Session(request, with_store=False) as session:
+            found = session.collect()
     except GpumatrixError:
         return None
-    return next((params for found, params in collected.tests if found == test), None)
+    return next((one for tests in found.values() for one in tests if one.id == test), None)
+
+
+def facts_here(matrix: Matrix, local: LocalHardware, target: Target) -> Facts:
+    """With the versions of the target's interpreter, or none if this machine cannot start it."""
+    facts = dataclasses.replace(local.facts().on(target), packages=matrix.asked_packages)
+    python = matrix.known_variants[target.variant].python or local.hardware.python
+    if python is None:
+        return with_versions(facts)
+    command = python_command("gpumatrix.plugin.facts", os.path.expanduser(python))
+    try:
+        told = subprocess.check_output(
+            [*command, *dict(facts.packages)], stderr=subprocess.DEVNULL, timeout=_PATIENCE
+        )
+        versions, packages = json.loads(told.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return facts
+    return dataclasses.replace(facts, **versions, packages=tuple(map(tuple, packages)))

@@ -273,6 +273,7 @@ class Supervisor:
         subject = self._subject
         if self._stage is Stage.START and (conftest := _CONFTEST.search(log)):
             subject = os.path.relpath(conftest[1], self._root)
+        log = self._start.launch.secrets.hide(log)  # before a signature is made of it
         end, message = self._cause(ended.code, log, subject)
         exited = Exited(
             self._start.worker,

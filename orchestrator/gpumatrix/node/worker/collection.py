@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import pytest
 
 from gpumatrix.model.messages import Planned
 from gpumatrix.node.worker.ordering import joined, ordered_links
 from gpumatrix.node.worker.xdist_role import group_of
-from gpumatrix.plugin.marks import gpus_of
+from gpumatrix.plugin.marks import gpus_of, markers_of
 from gpumatrix.plugin.params import params_hash, params_of
 from gpumatrix.text import printable
 
@@ -18,12 +18,13 @@ _BENCHMARKS = {"gpu_benchmark": "gpumatrix.plugin.main", "benchmark": "pytest_be
 
 
 class Collection:
-    def __init__(self, items: Iterable[pytest.Item]) -> None:
+    def __init__(self, items: Iterable[pytest.Item], hide: Callable[[str], str] = str) -> None:
+        self._hide = hide
         self._items: dict[str, pytest.Item] = {}
         self._cases: dict[str, list[str]] = defaultdict(list)
         self._by_hash: dict[str, dict[int, str]] = {}
         for item in items:
-            test = name = printable(item.nodeid)
+            test = name = hide(printable(item.nodeid))
             repeat = 1
             while test in self._items:  # custom collectors and --keep-duplicates repeat ids
                 repeat += 1
@@ -37,10 +38,11 @@ class Collection:
             test: Planned(
                 test,
                 hashes[test],
-                params_of(item),
+                params_of(item, self._hide),
                 gpus_of(item),
                 _alone(item),
                 group_of(item, dist),
+                markers=markers_of(item),
             )
             for test, item in self._items.items()
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib.util
 import os
 import select
 import sys
@@ -13,6 +14,7 @@ from gpumatrix.node.worker import bytecode, installation, preload
 
 #: The exit status of a server whose imports have made it unfit to fork.
 UNFIT = 75
+OLDEST_PYTEST = 8
 
 
 def main() -> None:
@@ -23,11 +25,23 @@ def main() -> None:
     gc.disable()
     installation.fingerprint()
     bytecode.keep_in(sys.argv[2])
+    _require_pytest()
     from gpumatrix.node.worker import worker
 
     spawn, fds = _serve(agent)
     gc.enable()
     sys.exit(worker.run(spawn, *fds))
+
+
+def _require_pytest() -> None:
+    """The agent reports a server's last words."""
+    install = f"{sys.executable} -m pip install 'pytest>={OLDEST_PYTEST}'"
+    if importlib.util.find_spec("pytest") is None:
+        sys.exit(f"pytest is not installed for it; run {install}")
+    import pytest
+
+    if getattr(pytest, "version_tuple", (0,))[0] < OLDEST_PYTEST:
+        sys.exit(f"its pytest {pytest.__version__} is too old; run {install}")
 
 
 def _serve(agent: Channel) -> tuple[Spawn, list[int]]:

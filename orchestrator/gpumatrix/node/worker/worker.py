@@ -106,7 +106,11 @@ class Worker:
         self._batch: deque[tuple[str, int]] = deque()
         self._files: dict[str, Finished] = {}
         self._tally = Tally()
-        self.signatures = Signatures([spawn.source.root, spawn.source.project], spawn.basetemp)
+        self.signatures = Signatures(
+            [spawn.source.root, spawn.source.project],
+            spawn.basetemp,
+            spawn.start.launch.secrets.hide,
+        )
         self.records = Records(spawn.start.instructions, Path(spawn.cache))
         self._next: list[_Case | None] = []
         self._maxfail = 0
@@ -180,7 +184,7 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self._collection = Collection(session.items)
+        self._collection = Collection(session.items, self._spawn.start.launch.secrets.hide)
         self._watcher.settle()
         tear_down_between_repeats(session)
         self._choose_next_at_teardown(session)

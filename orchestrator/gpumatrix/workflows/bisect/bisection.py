@@ -43,6 +43,7 @@ class Answer:
     steps: list[Step] = field(default_factory=list)
     #: One commit, or several if some could not be tried.
     suspects: list[str] = field(default_factory=list)
+    variant: str = DEFAULT_VARIANT
 
 
 class _CannotTellError(Exception):
@@ -60,7 +61,8 @@ class Bisection:
     ) -> None:
         self._session, self._repository, self._on_step = session, repository, on_step
         self._budget = session.matrix.gate.budget if budget is None else budget
-        self._answer = Answer(test)
+        (self._variant,) = session.variants
+        self._answer = Answer(test, variant=self._variant)
 
     def run(self, good: str, bad: str) -> Answer:
         search = Search(self._repository.between(good, bad))
@@ -81,9 +83,10 @@ class Bisection:
     def _tree(self, commit: str) -> Iterator[Tree]:
         with exported(self._session, self._repository, commit) as tree:
             # A rule that was written since must not hide the failure that it is about.
-            tree.job = dataclasses.replace(
-                tree.job, matrix=dataclasses.replace(tree.matrix, rules=())
-            )
+            matrix = dataclasses.replace(tree.matrix, rules=())
+            # A commit from before the variant is tried in the checkout's.
+            variants = tree.variants or self._session.variants
+            tree.job = dataclasses.replace(tree.job, matrix=matrix, variants=variants)
             yield tree
 
     def _begin(self, bad: str) -> Callable[[Tree], tuple[Mark, str]]:
@@ -131,7 +134,7 @@ class Bisection:
         job = dataclasses.replace(
             tree.job,
             hardware=[hardware],
-            only={Target(suites[0], DEFAULT_VARIANT, hardware): self._ids()},
+            only={Target(suites[0], self._variant, hardware): self._ids()},
         )
         results, incidents = self._session.probe(job)
         for incident in incidents:
@@ -173,7 +176,8 @@ class Bisection:
         planned = self._session.collect(dataclasses.replace(bad.job, hardware=[result.hardware]))
         gpus = max(t.gpus for tests in planned.values() for t in tests if t.id == result.test)
         self._devices = devices_for(self._session, result, gpus)
-        thresholds = dict.fromkeys(wanted, matrix.threshold_for(result.test, result.facts))
+        facts = result.facts.on(result.target)
+        thresholds = dict.fromkeys(wanted, matrix.threshold_for(result.test, facts))
         rounds = Rounds(thresholds, matrix.gate.alpha / len(wanted))
         sampler = Sampler(self._session, self._devices, self._good.job, bad.job)
         for samples in sampler.rounds(wanted, self._budget):

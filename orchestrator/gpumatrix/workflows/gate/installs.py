@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
+from gpumatrix.engine.settings import IN_PLACE_HINT, installs_project
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Suite
 
-_INSTALLS_ITSELF = re.compile(
-    r"""\bpip3?\ install\b (?![^;&|]*\ (?:--target|-t|--prefix)\b) [^;&|]*\ ["']?\.(?:$|[\s;&\["'])
-    | \bsetup\.py\ (?:install|develop)\b""",
-    re.VERBOSE,
-)
 _DEPTHS = ("", "*/", "*/*/")
 
 
@@ -44,12 +39,11 @@ def copied_installs(top: Path) -> list[Install]:
 
 def refuse_installing_setup(suites: Iterable[Suite]) -> None:
     for suite in suites:
-        if suite.setup and _INSTALLS_ITSELF.search(suite.setup):
+        if suite.setup and installs_project(suite.setup):
             raise UsageError(
                 f"suite {suite.name!r}: its setup installs the project, so that each commit "
                 f"would replace the others, and yours, in the environment: {suite.setup}",
-                "install once with `pip install -e .`, and let setup build inside the tree, "
-                "as `python setup.py build_ext --inplace` does",
+                IN_PLACE_HINT,
             )
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.plan import rooted
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix import Matrix, Suite, load_matrix
-from gpumatrix.model import RunKind
+from gpumatrix.matrix import Matrix, Suite, Variant, load_matrix
+from gpumatrix.model import DEFAULT_VARIANT, RunKind
 from gpumatrix.text import file_of
 from gpumatrix.workflows.gate.installs import copied_installs, refuse_installing_setup
 from gpumatrix.workflows.gate.repository import Repository
@@ -32,7 +32,7 @@ def exported(session: Session, repository: Repository, commit: str) -> Iterator[
 
 
 class Tree:
-    """It runs with its own rules and its own settings for each suite, as it did in its day."""
+    """It runs with its own rules, suites and variants, as it did in its day."""
 
     def __init__(self, session: Session, repository: Repository, commit: str, top: Path) -> None:
         self.commit, self.repository = commit, repository
@@ -45,6 +45,9 @@ class Tree:
         settings = map(self._settings, session.suites.values())
         #: The session's suites of which it has any part.
         self.suites = {suite.name: suite for suite in settings if suite}
+        variants = map(self._variant, session.variants.values())
+        #: The session's variants that it has too, as it defines them.
+        self.variants = {variant.name: variant for variant in variants if variant}
         refuse_installing_setup([*session.suites.values(), *self.suites.values()])
         self.installs = copied_installs(repository.top)
         folders = (f for i in self.installs for f in i.import_roots(self._counterpart(i.source)))
@@ -57,6 +60,7 @@ class Tree:
             settings=self.suites,
             import_roots=sorted(os.path.relpath(folder, self.root) for folder in folders),
             suites=list(self.suites),
+            variants=self.variants,
             fail_fast=False,
         )
 
@@ -73,12 +77,22 @@ class Tree:
         if not file.is_relative_to(self.repository.top) or self.repository.ignores(file):
             return ours  # it belongs to the machine, not to a commit
         if not self._counterpart(file).exists():
-            return dataclasses.replace(ours, rules=(), suites={})
+            return dataclasses.replace(ours, rules=(), suites={}, variants={})
         try:
             return load_matrix(self._counterpart(file))
         except UsageError as error:
             self.matrix_problem = error.message.replace(f"{self._top}/", "")
             return dataclasses.replace(ours, suites={})
+
+    def _variant(self, ours: Variant) -> Variant | None:
+        """A new variant is new like a new test, unless this tree had it under another name."""
+        if ours.name in self.matrix.variants:
+            return self.matrix.variants[ours.name]
+        if ours.name not in (self._session.matrix.variants or [DEFAULT_VARIANT]):
+            return ours  # a built-in one
+        theirs = list(self.matrix.variants.values()) or [Variant(DEFAULT_VARIANT)]
+        alike = (dataclasses.replace(one, name=ours.name) == ours for one in theirs)
+        return ours if any(alike) else None
 
     def _settings(self, suite: Suite) -> Suite | None:
         own = None if self.matrix is self._session.matrix else self.matrix.suites.get(suite.name)

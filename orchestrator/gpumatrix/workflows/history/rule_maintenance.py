@@ -8,7 +8,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from gpumatrix.analysis.suggest import EXPECTATION, Selection, covering_rules, describe_by_hardware
+from gpumatrix.analysis.suggest import (
+    EXPECTATION,
+    Place,
+    Selection,
+    covering_rules,
+    describe_by_place,
+)
 from gpumatrix.matrix.writing import rules_as_yaml
 from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, Run
 from gpumatrix.store import history_queries as queries
@@ -19,6 +25,12 @@ from gpumatrix.text import file_of, first_line
 class NowPassing:
     hardware: tuple[str, ...]
     selection: Selection
+    variants: tuple[str, ...] = ()  # none: the run has no named variant
+    suites: tuple[str, ...] = ()  # none: it makes no difference
+
+    @property
+    def place(self) -> Place:
+        return Place(self.hardware, self.variants, self.suites)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +59,10 @@ def stale_rules(connection: Connection, run_id: int) -> list[StaleRule]:
             rule,
             len(results),
             len(failing[rule]),
-            tuple(NowPassing(*one) for one in describe_by_hardware(results, failing[rule])),
+            tuple(
+                NowPassing(place.hardware, selection, place.variants, place.suites)
+                for place, selection in describe_by_place(results, failing[rule])
+            ),
         )
         for rule, results in sorted(passing.items())
     ]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpumatrix.errors import UsageError
+from gpumatrix.matrix.model import Matrix
 
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
@@ -19,6 +20,11 @@ class Expanded(NamedTuple):
 
 def names_in(env: Mapping[str, str]) -> set[str]:
     return {name for text in env.values() for kept, name in _REFERENCE.findall(text) if not kept}
+
+
+def names_in_matrix(matrix: Matrix) -> set[str]:
+    sections = (matrix.hardware, matrix.suites, matrix.variants)
+    return {name for part in sections for entry in part.values() for name in names_in(entry.env)}
 
 
 def expand(env: Mapping[str, str], environ: Mapping[str, str], owner: str) -> Expanded:
