@@ -15,3 +15,7 @@ RERUN_BUDGET = 300.0
 REPEAT = 0
 HISTORY_RUNS = 30
 AUTOTUNE = "full"
+#: In MiB, for a whole run.
+MAX_ARTIFACTS = 256
+#: For one attempt of a test, and for a suite on one node.
+ARTIFACT_BYTES_AT_ONCE = 64 << 20

@@ -1,5 +1,6 @@
 """``gpumatrix run``."""
 
+import dataclasses
 from typing import Annotated
 
 import typer
@@ -16,6 +17,9 @@ def run(
     in_order: Annotated[
         bool, typer.Option("--in-order", help="Run the tests in one process, in the order given.")
     ] = False,
+    live: Annotated[
+        bool, typer.Option("-s", help="Show what the tests print, as they print it.")
+    ] = False,
 ) -> None:
     """Run tests on every kind of hardware in the pool, and judge them by the matrix."""
     from gpumatrix.engine import Job, Session
@@ -23,11 +27,13 @@ def run(
     from gpumatrix.report.progress import progress_for
 
     request = run_options.request_from(context)
+    if live:
+        request = dataclasses.replace(request, pytest_args=(*request.pytest_args, "-s"))
     job = Job()
     if resume:
         run_id, request = find_run(request)
         job = Job(resume=run_id)
-    with Session(request, progress_for()) as session:
+    with Session(request, progress_for(live=request.is_live)) as session:
         outputs = run_options.outputs_from(context)
         finished = session.execute(job)
         code = run_options.conclude(session.store, finished, outputs)

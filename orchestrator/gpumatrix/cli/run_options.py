@@ -121,6 +121,9 @@ AutotunePolicy = Annotated[
         f"fits. Default: the profile's, or {defaults.AUTOTUNE}.",
     ),
 ]
+MaxArtifacts = Annotated[
+    int, typer.Option("--max-artifacts", metavar="MIB", help="Of files that tests leave, in all.")
+]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first confirmed failure.")]
 PushgatewayUrl = Annotated[
     str | None, typer.Option("--pushgateway", metavar="URL", help="Push the run's metrics there.")
@@ -163,6 +166,7 @@ class _Shared:
     priority: Priority = defaults.PRIORITY
     wait: Wait = defaults.WAIT
     max_queue: MaxQueue = defaults.MAX_QUEUE
+    max_artifacts: MaxArtifacts = defaults.MAX_ARTIFACTS
     branch: BranchName = None
     store: options.StoreLocation = defaults.STORE
     json: options.JsonFile = None

@@ -75,10 +75,10 @@ class Execution:
 
     def run(
         self,
-        targets: Sequence[tuple[Target, bool, int]],
+        targets: Sequence[tuple[Target, bool, int, state.Form | None]],
         accelerators: Mapping[str, str | None],
     ) -> None:
-        """``targets`` says of each whether it is exclusive, and with how many workers it opens."""
+        """``targets`` holds the arguments of ``Scheduler.add_target``."""
         self._accelerators = accelerators
         for target in targets:
             _log.info("%s is planned", target[0])

@@ -43,9 +43,11 @@ class Fingerprinter:
             return
         facts = ready.facts
         imported = {f"{n} as imported": v for n, v in facts.versions.items() if n in _LIBRARIES}
+        how = (launch.launcher, launch.command, launch.gpus)
         arguments = {
             "pytest arguments": digest_of(launch.arguments),
             "setup": digest_of(launch.setup),
+            **({"launcher or command": digest_of(how)} if any(how[:2]) else {}),
             TIMEOUT.name: f"{launch.timeout:g}",
             "rules": self._rules,
         }

@@ -11,9 +11,10 @@ from gpumatrix.engine.autotuning import policy_of
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.settings import JobSettings, Settings
+from gpumatrix.matrix import Suite
 from gpumatrix.model import DEFAULT_VARIANT, Device, Target
 from gpumatrix.model import messages as m
-from gpumatrix.scheduler.state import Begin
+from gpumatrix.scheduler.state import Begin, Form
 from gpumatrix.text import file_of
 
 
@@ -75,18 +76,33 @@ class Launches:
         facts = self._registry.facts_of(device).on(target)
         facts = dataclasses.replace(facts, packages=self._settings.packages)
         timeout = request.timeout or suite.timeout or defaults.TIMEOUT
+        arguments = (*settings.args, *request.pytest_args, *suite.paths)
+        collect_timeout = request.collect_timeout or max(timeout, defaults.LEAST_COLLECT_TIMEOUT)
         return m.Launch(
             target,
-            self._source._replace(build=build, apart=bool(build) and self._settings.builds_apart),
-            (*settings.args, *request.pytest_args, *suite.paths),
+            self._source._replace(build=build, apart=self._settings.is_apart(settings)),
+            tuple(request.paths) if suite.command else arguments,
             settings.python,
             settings.env,
             suite.setup,
             facts,
             timeout,
-            request.collect_timeout or max(timeout, defaults.LEAST_COLLECT_TIMEOUT),
+            collect_timeout + timeout * bool(suite.command),  # it runs in order to collect
             None if suite.kind == "benchmark" else self._registry.threads_of(device),
             self._uid,
             policy_of(request, suite),
             secrets=settings.secrets,
+            launcher=suite.launcher,
+            command=suite.command,
+            gpus=suite.gpus,
+            artifacts=suite.artifacts,
+            artifact_limit=min(request.artifact_bytes, defaults.ARTIFACT_BYTES_AT_ONCE),
+            live=request.is_live,
         )
+
+
+def form_of(suite: Suite, target: Target) -> Form | None:
+    """None for plain pytest. A machine without a GPU is one device, which all ranks share."""
+    if not (suite.launcher or suite.command):
+        return None
+    return Form(1 if target.hardware == "cpu" else suite.gpus, bool(suite.command))

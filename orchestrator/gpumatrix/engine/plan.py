@@ -46,7 +46,9 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
     names = request.suites or profile.suites or known or [DEFAULT_SUITE]
     suites = {name: _look_up("--suite", "suite", name, known_or_default) for name in names}
     whole = set(suites) >= set(profile.suites or known)
-    if request.paths:
+    # To commands alone, paths are the names of tests.
+    if request.paths and not all(suite.command for suite in suites.values()):
+        suites = {name: suite for name, suite in suites.items() if not suite.command}
         named = bool(request.suites or profile.suites or not known)
         suites = _narrow(suites if named or known else {}, request, open_ended=not named)
     for suite in suites.values():
@@ -82,7 +84,7 @@ def _check_numbers(request: Request) -> None:
     for name in ("workers_per_device", "timeout", "collect_timeout", "max_queue"):
         if (value := getattr(request, name)) is not None and not value > 0:
             raise UsageError(f"--{name.replace('_', '-')}: {value} is not above 0")
-    for name in ("retries", "wait", "hunt_seconds"):
+    for name in ("retries", "wait", "hunt_seconds", "max_artifacts"):
         if not (value := getattr(request, name)) >= 0:
             raise UsageError(f"--{name.replace('_', '-')}: {value} is not 0 or more")
 

@@ -25,3 +25,6 @@ class Progress:
         waiting: Mapping[str, str],
     ) -> None:
         """All but ``failing``, which holds what is new, are by hardware."""
+
+    def printed(self, text: str) -> None:
+        """A piece of what the tests print, if pytest's arguments hold ``-s``."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gpumatrix.engine.progress import Progress
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.matrix import Suite
 from gpumatrix.model import Device, Incident, IncidentKind
@@ -27,6 +28,7 @@ class JobContext:
     run_id: int | None  # None for a job that is not stored
     simulated: bool
     tell: Callable[[Incident], None]
+    show: Callable[[str], None] = Progress().printed  # what tests print, in a live run
 
 
 class Recorder:

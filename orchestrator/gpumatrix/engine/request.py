@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +46,17 @@ class Request:
     log: Path | None = None  # instead of a file beside the store
     #: Files that the caller will write. They are not shipped, and are no change to the project.
     outputs: Sequence[Path] = ()
+    max_artifacts: int = defaults.MAX_ARTIFACTS  # MiB
+
+    @property
+    def artifact_bytes(self) -> int:
+        return self.max_artifacts << 20
+
+    @property
+    def is_live(self) -> bool:
+        """Whether pytest is told not to capture output, which is then shown as it comes."""
+        words = " ".join(self.pytest_args)
+        return bool(re.search(r"(^| )(-[lqvx]*s[lqsvx]*|--capture[= ](no|tee-sys))( |$)", words))
 
     @property
     def store_location(self) -> str:

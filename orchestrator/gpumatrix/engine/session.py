@@ -22,7 +22,7 @@ from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.job_recorders import recorders_for
-from gpumatrix.engine.launches import Launches
+from gpumatrix.engine.launches import Launches, form_of
 from gpumatrix.engine.owners import record_owners
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
@@ -383,6 +383,7 @@ class Session:
             run_id=sink.run.id if isinstance(sink, StoreSink) else None,
             simulated=simulated,
             tell=buffer.tell,
+            show=progress.printed,
         )
         tuning = AutotuneRecorder(context, self._winners, self._state.registry)
         execution.recorders = [*recorders_for(context), tuning, self._state.gpu_seconds]
@@ -399,6 +400,7 @@ class Session:
                 key,
                 job.exclusive or {**job.settings, **self.suites}[key.suite].kind == "benchmark",
                 1 if collected is not None else self._opening(job, key, durations),
+                form_of(settings.of(key).suite, key),
             )
             for key in targets.chosen
         ]

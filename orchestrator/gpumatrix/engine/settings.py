@@ -38,7 +38,7 @@ class Settings(NamedTuple):
     args: tuple[str, ...]
     env: Mapping[str, str]  # with the values of secrets
     secrets: Secrets
-    build: str  # equal for targets whose setup builds the same; empty without a setup
+    build: str  # equal for targets whose setup builds the same; empty if any tree will do
     notes: tuple[str, ...]  # for the user
 
 
@@ -66,7 +66,9 @@ class JobSettings:
         names = references.names_in_matrix(matrix) if checkout else ()
         self._inherited = {name: os.environ[name] for name in names if name in os.environ}
         self._of = {t: self._combine(t, suites[t.suite], variants[t.variant]) for t in targets}
-        builds = {settings.build for settings in self._of.values()} - {""}
+        if len(self._of) > 1:
+            self._of = {t: _with_own_artifacts(t, one) for t, one in self._of.items()}
+        builds = {one.build for one in self._of.values() if one.suite.setup}
         #: Whether the targets that build need a tree each.
         self.builds_apart = len(builds) > 1
         if self.builds_apart:
@@ -81,7 +83,11 @@ class JobSettings:
 
     def builds_in_place(self) -> dict[Target, bool]:
         """For each target, whether a setup command may write into the tree that the job names."""
-        return {t: bool(one.build) and not self.builds_apart for t, one in self._of.items()}
+        return {t: bool(one.build) and not self.is_apart(one) for t, one in self._of.items()}
+
+    def is_apart(self, settings: Settings) -> bool:
+        """Whether its target works in a copy of the tree."""
+        return bool(settings.build) and (self.builds_apart or not settings.suite.setup)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -134,6 +140,13 @@ class JobSettings:
                         f"so each would test the other's build: {setup}",
                         IN_PLACE_HINT,
                     )
+
+
+def _with_own_artifacts(target: Target, settings: Settings) -> Settings:
+    """Files in a tree are known to be a target's only if no other target works there."""
+    if not settings.suite.artifacts or installs_project(settings.suite.setup or ""):
+        return settings
+    return settings._replace(build=digest_of((settings.build, target)))
 
 
 def _is_made_by_setup(python: str | None, checkout: Path | None) -> bool:

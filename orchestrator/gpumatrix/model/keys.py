@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 #: The one variant of a matrix that defines none.
 DEFAULT_VARIANT = "default"
+#: In place of a test: the result of a suite's command that went wrong as a whole.
+COMMAND = "(command)"
 
 
 class Target(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -71,6 +72,15 @@ def hardware() -> str:
     from gpumatrix.plugin.rules_plugin import local_hardware
 
     return local_hardware()
+
+
+@pytest.fixture
+def artifacts_dir(request: pytest.FixtureRequest) -> Path:
+    """An empty folder. What the test leaves in it is kept with its result in a gpumatrix run."""
+    from gpumatrix.model.files import ARTIFACTS_VARIABLE
+
+    folder = os.environ.get(ARTIFACTS_VARIABLE)
+    return Path(folder or request.getfixturevalue("tmp_path_factory").mktemp("artifacts"))
 
 
 @pytest.fixture

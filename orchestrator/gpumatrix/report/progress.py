@@ -10,16 +10,16 @@ from typing import TextIO
 
 from gpumatrix.engine.progress import Counts, Progress
 from gpumatrix.model import Incident, Result, Verdict
-from gpumatrix.text import first_line, printable
+from gpumatrix.text import clean, first_line, printable
 
 _LINE_SECONDS = 15.0
 _FAILURES_SHOWN = 20
 
 
-def progress_for(stream: TextIO | None = None) -> Progress:
+def progress_for(stream: TextIO | None = None, live: bool = False) -> Progress:
     """Writes to ``stream``, or to stderr. A bar or a count sums all targets of one hardware."""
     stream = stream or sys.stderr
-    return _Bars(stream) if stream.isatty() else _Lines(stream)
+    return _Bars(stream) if stream.isatty() and not live else _Lines(stream)
 
 
 class _Lines(Progress):
@@ -54,6 +54,10 @@ class _Lines(Progress):
             tally = ", ".join(f"{n:,} {outcome}" for outcome, n in outcomes.items() if n)
             status = waiting.get(hardware) or tally or ("running" if total else "collecting")
             self._show(hardware, sum(outcomes.values()), total, status, hardware in waiting)
+
+    def printed(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            print(clean(text, len(text)), end="", flush=True)
 
     def _show(self, hardware: str, done: int, total: int, status: str, waits: bool) -> None:
         phase = (bool(total), waits, 0 < total <= done)

@@ -86,6 +86,8 @@ def diagnose(
     if last.device != first.device and (yield from _fails_only_there(case, first, last)):
         note = f"fails on {first.device} each time, and passes on {last.device}"
         return found._replace(note=note, suspect=first.device)
+    if case.queue.is_command:  # its tests cannot be run apart
+        return found
     try:
         return (yield from _find_polluter(case, found, before, seconds_before, search))
     except _OutOfTimeError:

@@ -27,13 +27,16 @@ class Placement(NamedTuple):
 
 def place(group: HardwareGroup, device: DeviceState) -> Placement | None:
     """Work that needs whole devices waits for idle ones and holds none meanwhile: no deadlock."""
+    busy = {q for q in group.queues if q.is_command and _has_worker(group, q)}
     for rerun in islice(group.reruns, _RERUNS_CONSIDERED):
         width = width_of(rerun.case)
+        if rerun.case.queue in busy:
+            continue
         if suits(group, rerun, device) and (
             devices := _gather(group, rerun.case.queue, device, width)
         ):
             return Placement(rerun.case.queue, devices, rerun.case.alone, rerun)
-    queues = [queue for queue in group.queues if device.id not in queue.barred]
+    queues = [q for q in group.queues if device.id not in q.barred and q not in busy]
     whole = None if device.workers else _whole_devices(group, queues, device)
     sharing = [queue for queue in queues if queue.needs(SHARED)]
     if whole and (not sharing or _few_run_alone(group)):
@@ -57,10 +60,14 @@ def widest(group: HardwareGroup, queue: TargetQueue, including: str | None = Non
     return max((len(ids) for ids in nodes if including is None or including in ids), default=0)
 
 
+def _has_worker(group: HardwareGroup, queue: TargetQueue) -> bool:
+    return any(worker.queue is queue for worker in group.workers.values())
+
+
 def _whole_devices(
     group: HardwareGroup, queues: list[TargetQueue], device: DeviceState
 ) -> Placement | None:
-    widths = {1, *(width for queue in queues for width in queue.backlogs)} - {SHARED}
+    widths = {1, *(w for queue in queues for w in (queue.first_width, *queue.backlogs))} - {SHARED}
     for width in sorted(widths, reverse=True):
         for queue in sorted(queues, key=lambda queue: len(queue.workers)):
             if queue.needs(width) and (devices := _gather(group, queue, device, width)):

@@ -18,6 +18,7 @@ from gpumatrix.scheduler.sequences import Sequences
 from gpumatrix.scheduler.startup_failures import StartupFailures, attempt_of, incidents_of
 from gpumatrix.scheduler.state import (
     DeviceState,
+    Form,
     HardwareGroup,
     Limits,
     Output,
@@ -67,9 +68,16 @@ class Scheduler:
         """Whether anything waits for a device of this kind."""
         return self._groups[hardware].has_work
 
-    def add_target(self, target: Target, exclusive: bool = False, opening: int = 1 << 30) -> None:
+    def add_target(
+        self,
+        target: Target,
+        exclusive: bool = False,
+        opening: int = 1 << 30,
+        form: Form | None = None,
+    ) -> None:
+        """At most ``opening`` workers start before the target's tests are known."""
         group = self._groups.setdefault(target.hardware, HardwareGroup(target.hardware))
-        group.queues.append(TargetQueue(target, exclusive, opening))
+        group.queues.append(TargetQueue(target, exclusive, 1 if form else opening, form=form))
         self._changed[group.name] = group
 
     def add_device(self, device: Device, inspected: bool = False) -> None:
@@ -371,7 +379,11 @@ class Scheduler:
             if rerun.case.planned.gpus > widest(group, queue, rerun.on):
                 group.reruns.remove(rerun)
                 self._retries.answer(rerun, None)
-        if most := widest(group, queue):
+        most, least = widest(group, queue), queue.first_width
+        if 0 < most < least and not (queue.barred or queue.workers):
+            reason = f"needs {least} {group.name} on one node; the pool has at most {most}"
+            self._give_up(queue, reason, IncidentKind.MISSING_HARDWARE)
+        elif most >= max(1, least):
             for width in [width for width in queue.backlogs if width > most]:
                 reason = f"needs {width} {group.name} on one node; the pool has at most {most}"
                 for case in queue.backlog(width).drain():

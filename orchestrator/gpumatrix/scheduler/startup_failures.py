@@ -103,6 +103,7 @@ def attempt_of(
         exited.log,
         phase,
         signature=exited.signature,
+        artifacts=exited.artifacts,
     )
 
 

@@ -42,6 +42,13 @@ class Limits:
     keep_leases: bool = False
 
 
+class Form(NamedTuple):
+    """Of a target whose worker is a launcher or a command, and has its devices to itself."""
+
+    gpus: int
+    is_command: bool  # it runs all its tests at once, in a tree that takes one run at a time
+
+
 class Begin(NamedTuple):
     """Start a worker."""
 
@@ -214,6 +221,16 @@ class TargetQueue:
     skip_files: frozenset[str] = frozenset()
     barred: set[str] = field(default_factory=set)  # devices on which it cannot start
     sequences: Sequences = field(default_factory=Sequences)
+    form: Form | None = None
+
+    @property
+    def first_width(self) -> int:
+        """Of the workers that start before its tests are known."""
+        return self.form.gpus if self.form else int(self.exclusive)
+
+    @property
+    def is_command(self) -> bool:
+        return bool(self.form and self.form.is_command)
 
     def backlog(self, width: int) -> Backlog:
         if width not in self.backlogs:
@@ -228,12 +245,12 @@ class TargetQueue:
     def needs(self, width: int) -> bool:
         """Whether another worker of this width would find something to do."""
         if not self.planned:
-            return width == int(self.exclusive) and len(self.workers) < self.opening
+            return width == self.first_width and len(self.workers) < self.opening
         return len(self.backlogs.get(width, ())) > self.starting[width]
 
     @property
     def needs_any(self) -> bool:
-        return any(map(self.needs, {int(self.exclusive), *self.backlogs}))
+        return any(map(self.needs, {self.first_width, *self.backlogs}))
 
     @property
     def has_work(self) -> bool:

@@ -47,3 +47,5 @@ def prune(store: Store, run_ids: list[int]) -> None:
             )
             for table in (tables.results, tables.attempts, tables.fingerprints, tables.inputs):
                 connection.execute(delete(table).where(table.c.run_id == run_id))
+            for table in (tables.artifact_contents, tables.suite_artifacts):
+                connection.execute(delete(table).where(table.c.run_id == run_id))

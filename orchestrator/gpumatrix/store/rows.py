@@ -24,6 +24,7 @@ from gpumatrix.model import (
 )
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.failure import FailureSignature
+from gpumatrix.model.files import Artifact
 from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.model.results import Discount, Phase
 from gpumatrix.store import tables
@@ -175,6 +176,7 @@ def attempt_values(attempt: Attempt, facts_id: int | None) -> Values:
         safe(attempt.message),
         safe(attempt.log),
         attempt.signature and attempt.signature.to_json(),
+        to_json(attempt.artifacts) if attempt.artifacts else None,
     )
 
 
@@ -193,6 +195,7 @@ def to_attempt(row: Any, facts: Mapping[int, Facts], measured: Iterable[Measurem
         measurements=tuple(measured),
         properties=_mapping(properties),
         signature=FailureSignature.from_json(row[14]) if row[14] else None,
+        artifacts=tuple(Artifact(*one) for one in json.loads(row[15])) if row[15] else (),
     )
 
 

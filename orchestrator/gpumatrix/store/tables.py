@@ -18,6 +18,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -150,6 +151,7 @@ attempts = Table(
     _required("message"),
     _required("log"),
     Column("signature", Text),  # JSON; without one, a failure is known by its message
+    Column("artifacts", Text),  # JSON
     sqlite_with_rowid=False,
 )
 
@@ -374,4 +376,26 @@ winners = Table(
     _key("digest", BigInteger),  # of the next four
     *(_required(name) for name in ("variant", "module", "kernel", "key", "config")),
     _required("run_id", Integer),
+)
+
+#: The files that a run's tests and suites have left. Pruned with the run.
+artifact_contents = Table(
+    "artifact_contents",
+    metadata,
+    _key("run_id"),
+    _key("digest", Text),
+    _required("size", BigInteger),
+    _required("data", LargeBinary),
+    Index("artifact_contents_by_digest", "digest"),
+)
+
+suite_artifacts = Table(
+    "suite_artifacts",
+    metadata,
+    _key("run_id"),
+    _key("key", BigInteger),  # of target, node and name
+    *(_required(name) for name in ("suite", "variant", "hardware", "node", "name")),
+    _required("size", BigInteger),
+    Column("digest", Text),
+    _required("left_out"),
 )

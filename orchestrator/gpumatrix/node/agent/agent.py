@@ -7,6 +7,7 @@ import dataclasses
 import logging
 import os
 import shutil
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -19,10 +20,13 @@ from gpumatrix.devices.inventory import take_inventory
 from gpumatrix.errors import PoolError
 from gpumatrix.model import Device
 from gpumatrix.model import messages as m
+from gpumatrix.model.files import ARTIFACTS_VARIABLE
 from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.agent import variables
+from gpumatrix.node.agent.artifacts import ArtifactCollector, folder_of
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.inspection import examine
+from gpumatrix.node.agent.launcher import Launcher
 from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver
 from gpumatrix.node.agent.leases import Rank
 from gpumatrix.node.agent.log_relay import LogRelay
@@ -62,7 +66,8 @@ class Agent:
         )
         self._servers: dict[tuple[str, str], ForkServer] = {}
         self._setups: dict[tuple[str, str], asyncio.Future[Completed | None]] = {}
-        self._workers: dict[int, Supervisor | None] = {}  # None until it is spawned
+        self._workers: dict[int, Supervisor | Launcher | None] = {}  # None until it is spawned
+        self._artifacts = ArtifactCollector(self._emit)
         self._tasks: set[asyncio.Task[None]] = set()
         self._events: list[m.Event | m.Logged] = []
         self._secrets = Secrets()
@@ -178,19 +183,22 @@ class Agent:
         return [card for name in devices if (card := self._devices[name]).is_gpu]
 
     async def _supervise(self, start: m.Start) -> None:
-        exited = await self._set_up(start) or await self._run_worker(start)
+        basetemp = self.host.basetemp(start.launch, start.worker)
+        if (exited := await self._set_up(start)) is None:
+            root = self.host.local(start.launch.source).root
+            async with self._artifacts.around(start, root, folder_of(basetemp)):
+                exited = await self._run_worker(start)
         if start.worker in self._workers:
             worker = self._workers.pop(start.worker)
             if worker and worker.stuck:
                 for device in start.devices:
                     self._emit(m.Inspected(device, "a process on it does not end when killed"))
             self._emit(exited)
-        basetemp = self.host.basetemp(start.launch, start.worker)
         await asyncio.to_thread(shutil.rmtree, basetemp, ignore_errors=True)
 
     async def _set_up(self, start: m.Start) -> m.Exited | None:
         launch = start.launch
-        if launch.setup is None:
+        if not launch.source.build:
             return None
         key = (launch.source.root, launch.source.build)
         if key not in self._setups:
@@ -205,6 +213,16 @@ class Agent:
     async def _run_worker(self, start: m.Start) -> m.Exited:
         launch, cards = start.launch, self._cards(start.devices)
         source = self.host.local(launch.source)
+        basetemp = self.host.basetemp(launch, start.worker)
+        own = {
+            **{k: v for k, v in with_mask({}, cards).items() if k not in launch.env},
+            "GPUMATRIX_DEVICE": start.devices[0],
+            "GPUMATRIX_DEVICES": ",".join(start.devices),
+            ARTIFACTS_VARIABLE: str(folder_of(basetemp)),
+        }
+        spawn = Spawn(start, source, own, str(basetemp), bool(cards), str(self.host.cache))
+        if launch.launcher:
+            return await self._launch_ranks(spawn)
         # A server sees no card but one, and its forks get their own masks before any use.
         env = self.host.environment(launch, [c for c in self._all_cards() if _alike(c, cards)][:1])
         key = (
@@ -215,20 +233,15 @@ class Agent:
             python = self.host.python(launch)
             named = python or "the Python of Ray"
             _log.info("a fork server for %s runs %s in %s", launch.target, named, source.root)
-            self._servers[key] = ForkServer(python, env, source.root, self.host.cache)
+            self._servers[key] = ForkServer(
+                python, env, source.root, self.host.cache, launch.command is not None
+            )
         server = self._servers[key]
-        own = {
-            **{k: v for k, v in with_mask({}, cards).items() if k not in launch.env},
-            "GPUMATRIX_DEVICE": start.devices[0],
-            "GPUMATRIX_DEVICES": ",".join(start.devices),
-        }
-        basetemp = str(self.host.basetemp(launch, start.worker))
         problem = "its Python ended at once, or hangs"
         try:
             for _ in range(_SPAWN_TRIES):
                 if start.worker not in self._workers:
                     break
-                spawn = Spawn(start, source, own, basetemp, bool(cards), str(self.host.cache))
                 if exited := await self._spawn(server, spawn):
                     return exited
                 _log.info("worker %d did not come up; trying its fork server again", start.worker)
@@ -238,6 +251,36 @@ class Agent:
         reason = server.output.strip().rpartition("\n")[2] or problem
         message = f"cannot start pytest with {launch.python or 'the Python of Ray'}: {reason}"
         return m.Exited(start.worker, m.End.CRASHED, m.Stage.SETUP, None, message, server.output)
+
+    async def _launch_ranks(self, spawn: Spawn) -> m.Exited:
+        start = spawn.start
+        if start.worker not in self._workers:
+            return m.Exited(start.worker, m.End.STOPPED)
+        launcher = self._workers[start.worker] = Launcher(spawn, self._emitter(spawn))
+        env = {**self.host.environment(start.launch, self._cards(start.devices)), **spawn.env}
+        python = self.host.python(start.launch) or sys.executable
+        launcher.begin(python, env, self._leases.fds(start.devices))
+        return await launcher.exited
+
+    def _emitter(self, spawn: Spawn) -> Callable[[m.Event], None]:
+        """For one worker's events: it completes the fingerprint that the worker sends."""
+        start = spawn.start
+        # The slow hash is made while pytest starts.
+        counted = self._hashing.submit(
+            variables.fingerprint_of,
+            self.host.environ,
+            start.launch.env,
+            spawn.source.project,
+            start.launch.secrets,
+        )
+
+        def emit(event: m.Event) -> None:
+            if isinstance(event, m.Ready) and event.fingerprint:
+                whole = dataclasses.replace(event.fingerprint, variables=counted.result())
+                event = event._replace(fingerprint=whole)
+            self._emit(event)
+
+        return emit
 
     def _all_cards(self) -> list[Device]:
         return self._cards(list(self._devices))
@@ -256,22 +299,7 @@ class Agent:
         on_imports: Callable[[Preload], None] = preload
         if start.alone and not spawn.has_gpu:
             on_imports = held_back.append
-        # The slow hash is made while pytest starts.
-        counted = self._hashing.submit(
-            variables.fingerprint_of,
-            self.host.environ,
-            start.launch.env,
-            spawn.source.project,
-            start.launch.secrets,
-        )
-
-        def emit(event: m.Event) -> None:
-            if isinstance(event, m.Ready) and event.fingerprint:
-                whole = dataclasses.replace(event.fingerprint, variables=counted.result())
-                event = event._replace(fingerprint=whole)
-            self._emit(event)
-
-        worker = Supervisor(start, spawn.source.root, emit, on_imports)
+        worker = Supervisor(start, spawn.source.root, self._emitter(spawn), on_imports)
         self._workers[start.worker] = worker
         worker.exited.add_done_callback(lambda _: server.give_up() if worker.overdue else None)
         fds = [*worker.fds, *map(os.dup, self._leases.fds(start.devices))]

@@ -83,7 +83,8 @@ class Builds:
             record = _Record.read(folder)
             try:
                 with locked(home / "setup.lock"):  # no build is under way in the original
-                    _update(copy, root, source.outputs, _Record.read(home).made, record)
+                    made = _Record.read(home).made if launch.setup else None
+                    _update(copy, root, source.outputs, made, record)
             except OSError as error:
                 shutil.rmtree(copy, ignore_errors=True)
                 return Completed(1, f"cannot copy the project to {copy}: {error}")
@@ -143,12 +144,19 @@ def _build(
 
 
 def _update(
-    copy: Path, root: Path, outputs: Collection[str], made: Stamps, record: _Record
+    copy: Path, root: Path, outputs: Collection[str], made: Stamps | None, record: _Record
 ) -> None:
-    """Make ``copy`` hold the files of ``root``, but for what builds have ``made`` there."""
+    """Make ``copy`` hold the files of ``root``, but for what builds have ``made`` there.
+
+    With None, nothing will be built in the copy. It then needs what is built in ``root``.
+    """
+    linked: list[str] = []
+    keeps_builds, made = made is None, made or {}
 
     def is_configured(path: str, entry: os.DirEntry[str]) -> bool:
-        return entry.is_dir() and any(os.path.exists(f"{entry.path}/{n}") for n in _CONFIGURED)
+        found = entry.is_dir() and any(os.path.exists(f"{entry.path}/{n}") for n in _CONFIGURED)
+        linked.extend([path] * (found and keeps_builds))
+        return found
 
     found = {path: _stamp(entry.path) for path, entry in walk(root, outputs, is_configured)}
     # A Python file that appeared during a build may be the user's, and may hold tests.
@@ -168,7 +176,8 @@ def _update(
         if record.copied.get(path) != [stamp, _stamp(copy / path)]:
             _lay(root, copy, path, keep_time=is_new)
             record.copied[path] = [stamp, _stamp(copy / path)]
-    for path in _shared(root, [path for path, stamp in wanted.items() if stamp == _FOLDER]):
+    folders = [path for path, stamp in wanted.items() if stamp == _FOLDER]
+    for path in (*_shared(root, folders), *linked):
         if not (os.path.lexists(copy / path) or path in made):
             (copy / path).symlink_to(root / path)
 

@@ -84,9 +84,10 @@ class Host:
     def set_up(self, launch: Launch, cards: Sequence[Device]) -> Completed | None:
         """Run the suite's setup command unless this tree has had it. Returns a failure."""
         setup = launch.setup
-        assert setup is not None
 
         def run() -> Completed:
+            if setup is None:  # it only wants a tree of its own
+                return Completed(0, "")
             python = launch.python or sys.executable
             env = self.environment(launch._replace(threads=None, python=python), cards)
             root = self.local(launch.source).root

@@ -19,7 +19,10 @@ from gpumatrix.plugin.output import head_and_tail
 class ForkServer:
     """Started when first needed, and again if it dies. Sending may block: use a thread."""
 
-    def __init__(self, python: str | None, env: Mapping[str, str], root: str, cache: Path) -> None:
+    def __init__(
+        self, python: str | None, env: Mapping[str, str], root: str, cache: Path, for_command: bool
+    ) -> None:
+        self._worker = f"gpumatrix.node.worker.{'command' if for_command else 'worker'}"
         self._command = python_command("gpumatrix.node.worker.forkserver", python)
         self._env, self._root = env, root
         self._bytecode = str(cache / "bytecode")
@@ -78,7 +81,7 @@ class ForkServer:
         self._channel = Channel(ours)
         with theirs:
             self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno()), self._bytecode],
+                [*self._command, str(theirs.fileno()), self._bytecode, self._worker],
                 env=self._env,
                 cwd=self._root,
                 stdin=subprocess.DEVNULL,

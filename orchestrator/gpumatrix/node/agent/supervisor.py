@@ -30,6 +30,7 @@ from gpumatrix.model.messages import (
     Stray,
 )
 from gpumatrix.node.agent.death import signature_of_death
+from gpumatrix.node.agent.live_output import LiveOutput
 from gpumatrix.node.process.commands import describe_exit
 from gpumatrix.node.process.wire import (
     STACK_SIGNAL,
@@ -96,6 +97,7 @@ class Supervisor:
         #: True if its fork server never answered.
         self.overdue = False
         self._output = Output()
+        self._live = LiveOutput(start, emit) if start.launch.live else None
         self._captures: list[int] = []
         self._unsent = b""
         self._started = False
@@ -231,6 +233,8 @@ class Supervisor:
         if not data:
             self._loop.remove_reader(self._pipe)
         self._output.add(data)
+        if self._live:
+            self._live.add(data)
         return bool(data)
 
     def _flush(self) -> None:
@@ -253,6 +257,8 @@ class Supervisor:
             pass
         for _ in range(8):  # bounded: with its guard killed, a stray may go on writing
             self._read_output()
+        if self._live:
+            self._live.close()
         stopped = Exited(self._start.worker, End.STOPPED) if self._end is End.STOPPED else None
         self.exited.set_result(self._explain(ended) if ended else stopped)
         self._deadline = None

@@ -1,4 +1,4 @@
-"""Runs a setup command or a canary under a guard, with a deadline."""
+"""Runs a setup command, a canary or a launcher under a guard."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from gpumatrix.node.process.reaper import python_command
 from gpumatrix.node.process.wire import Channel, ProcessEnded
@@ -38,28 +38,40 @@ def describe_exit(code: int) -> str:
 def run_command(
     command: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
 ) -> Completed:
-    ours, theirs = socket.socketpair()
-    with ours, tempfile.TemporaryFile() as output:
-        with theirs:
-            guard = subprocess.Popen(
-                [
-                    *python_command("gpumatrix.node.process.process_guard"),
-                    str(theirs.fileno()),
-                    *command,
-                ],
-                env=env,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        code = _exit_code(Channel(ours), timeout)
-        ours.close()
+    with tempfile.TemporaryFile() as output:
+        guard, control = start_guarded(command, env, cwd, output)
+        with contextlib.closing(control):
+            code = _exit_code(control, timeout)
         with contextlib.suppress(subprocess.TimeoutExpired):
             guard.wait(10)
         return Completed(code, head_and_tail(output.fileno()))
+
+
+def start_guarded(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    output: IO[bytes],
+    leases: Sequence[int] = (),
+) -> tuple[subprocess.Popen[bytes], Channel]:
+    """The guard, and the channel that takes signals for the command and tells of its end."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        guard = subprocess.Popen(
+            [
+                *python_command("gpumatrix.node.process.process_guard"),
+                str(theirs.fileno()),
+                *command,
+            ],
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[theirs.fileno(), *leases],
+            start_new_session=True,
+        )
+    return guard, Channel(ours)
 
 
 def _exit_code(control: Channel, timeout: float) -> int | None:

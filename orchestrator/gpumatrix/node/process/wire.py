@@ -10,10 +10,18 @@ from collections.abc import Mapping, Sequence
 from pickle import dumps, loads  # bound here: tests patch what they like
 from typing import Any, NamedTuple
 
-from gpumatrix.model.messages import Source, Start
+from gpumatrix.model.messages import Finished, Source, Start
 
 #: Makes a worker write the stacks of its threads, even while native code holds the GIL.
 STACK_SIGNAL = signal.SIGRTMIN + 7
+
+#: How torchrun, Open MPI, MPICH and srun tell a process its rank, and the number of ranks.
+RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
 _HEADER = struct.Struct("!I")
 _MOST_FDS = 64
@@ -77,6 +85,27 @@ class Deadline(NamedTuple):
 
 class Leaving(NamedTuple):
     invisible: str | None
+
+
+class Joined(NamedTuple):
+    """From a process that a launcher has started. It is answered with a ``Spawn``."""
+
+    rank: int | None
+    size: int | None
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str]) -> Joined:
+        for rank, size in RANK_VARIABLES:
+            if environ.get(rank, "").isdecimal():
+                known = environ.get(size, "").isdecimal()
+                return cls(int(environ[rank]), int(environ[size]) if known else None)
+        return cls(None, None)
+
+
+class Failing(NamedTuple):
+    """A rank's record of a test that has failed, and has not been torn down."""
+
+    so_far: Finished
 
 
 class Channel:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import importlib
 import importlib.util
 import os
 import select
@@ -18,7 +20,7 @@ OLDEST_PYTEST = 8
 
 
 def main() -> None:
-    """``AGENT_FD BYTECODE_FOLDER``. A worker leaves through here, and shuts down as usual."""
+    """``AGENT_FD BYTECODE_FOLDER MODULE``. A worker leaves through the module's ``run``."""
     agent = Channel.of(int(sys.argv[1]))
     reaper.unblock_signals()
     reaper.adopt_orphans()
@@ -26,8 +28,7 @@ def main() -> None:
     installation.fingerprint()
     bytecode.keep_in(sys.argv[2])
     _require_pytest()
-    from gpumatrix.node.worker import worker
-
+    worker = importlib.import_module(sys.argv[3])
     spawn, fds = _serve(agent)
     gc.enable()
     sys.exit(worker.run(spawn, *fds))
@@ -65,15 +66,16 @@ def _serve(agent: Channel) -> tuple[Spawn, list[int]]:
         gc.freeze()  # or each worker's collector copies every page
         if (pid := os.fork()) == 0:
             agent.close()
-            return message, _fork_worker(*fds)
+            return message, fork_worker(*fds)
         guards.add(pid)
         for fd in fds:
             os.close(fd)
 
 
-def _fork_worker(control: int, channel: int, tokens: int, output: int, *leases: int) -> list[int]:
+def fork_worker(control: int, channel: int, tokens: int, output: int, *leases: int) -> list[int]:
     """Become a guard, and return in its child."""
-    os.setsid()
+    with contextlib.suppress(PermissionError):  # a launcher has given its rank a group already
+        os.setsid()
     reaper.adopt_orphans()
     if pid := os.fork():
         for fd in (channel, tokens, output):

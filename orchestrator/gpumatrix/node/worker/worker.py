@@ -9,12 +9,13 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from io import TextIOWrapper
 from os import getpid, read  # bound here, like the clocks: tests patch what they like
 from pathlib import Path
 from time import perf_counter, time
 from traceback import format_exception, format_exception_only
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pytest
 
@@ -31,6 +32,7 @@ from gpumatrix.node.process.wire import (
     Started,
 )
 from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
+from gpumatrix.node.worker.artifacts import send_artifacts
 from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.repetition import tear_down_between_repeats
@@ -56,7 +58,8 @@ _NOT_COLLECTED = (
 )
 
 
-def run(spawn: Spawn, channel: int, tokens: int) -> int:
+def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) -> int:
+    """Gives the exit status. ``more`` holds further pytest plugins."""
     role = XdistRole(spawn.start, spawn.basetemp)
     os.environ.update({**spawn.env, **role.environment})
     os.set_inheritable(tokens, False)
@@ -76,11 +79,14 @@ def run(spawn: Spawn, channel: int, tokens: int) -> int:
     sys.argv = ["pytest", *arguments, *spawn.start.launch.arguments]
     worker = Worker(spawn, agent, tokens, role, watcher)
     tuning = TuningState(spawn.start, spawn.basetemp, worker.records)
+    send_artifacts(spawn, worker.records)
+    if spawn.start.launch.live:
+        cast(TextIOWrapper, sys.stdout).reconfigure(line_buffering=True)
     triton_hooks.watch(worker.records)
     return int(
         pytest.main(
             sys.argv[1:],
-            plugins=[plugin, pytest_benchmark, role, tuning, worker.signatures, worker],
+            plugins=[plugin, pytest_benchmark, role, tuning, worker.signatures, worker, *more],
         )
     )
 
