@@ -19,3 +19,4 @@ AUTOTUNE = "full"
 MAX_ARTIFACTS = 256
 #: For one attempt of a test, and for a suite on one node.
 ARTIFACT_BYTES_AT_ONCE = 64 << 20
+ADOPTED_REASON = "Not explained yet."

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from gpumatrix import defaults
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule, When
@@ -73,7 +74,10 @@ def describe(inside: Tests, outside: Tests) -> list[Selection]:
         one = _describe_function(function, members, others.get(function, {}))
         merged[json.dumps(one.params)].append(one)
     if len(merged) > _MOST_SELECTIONS:  # no pattern to it: a list is easier to read, and to match
-        return [Selection(tuple(sorted(inside)))]
+        plain = merged.get("{}", [])
+        told = {test.partition("[")[0] for one in plain for test in one.tests}
+        rest = (test for test in inside if test.partition("[")[0] not in told)
+        merged = {"{}": [*plain, Selection(tuple(sorted(rest)))]}
     open_files = {file_of(test) for test in outside}
     return [
         Selection(
@@ -140,13 +144,15 @@ def covering_rules(
     if not failures:
         return []
     expect = EXPECTATION[failures[0].outcome]
-    error = None if expect is Expect.TIMEOUT else _error([result.message for result in failures])
+    error = (
+        None if expect is Expect.TIMEOUT else error_pattern([result.message for result in failures])
+    )
     rules, ids = [], set(taken)
     for place, selection in describe_by_place(failures, near):
-        ids.add(rule_id := _fresh_id((*place.hardware, *place.variants), selection, expect, ids))
+        ids.add(rule_id := fresh_id((*place.hardware, *place.variants), selection, expect, ids))
         when = place.when
         rule = replace(selection.as_rule(), id=rule_id, when=when, expect=expect, error=error)
-        rules.append(replace(rule, reason="Not explained yet."))
+        rules.append(replace(rule, reason=defaults.ADOPTED_REASON))
     failing = {result.key for result in failures}
     rest = [result for result in near if result.key not in failing]
     return rules if _is_exact(rules_as_yaml(rules), failures, rest) else []
@@ -211,7 +217,7 @@ def _whole_files(patterns: Sequence[str], open_files: Collection[str]) -> tuple[
     )
 
 
-def _error(messages: Sequence[str]) -> str | None:
+def error_pattern(messages: Sequence[str]) -> str | None:
     """The words with which all messages start; numbers and paths change from run to run."""
     templates = [
         [r"\S+" if re.search(r"[\d/]", word) else re.escape(word) for word in line.split()]
@@ -228,9 +234,10 @@ def _error(messages: Sequence[str]) -> str | None:
     return None
 
 
-def _fresh_id(
+def fresh_id(
     hardware: Sequence[str], selection: Selection, expect: Expect, taken: Collection[str]
 ) -> str:
+    """A name for a rule, from where it holds and what it is about, that is not ``taken``."""
     subject = selection.tests[0].partition("[")[0].removesuffix("::*").removesuffix(".py")
     subject = re.split("::|/", subject)[-1].removeprefix("test_")
     stem = "-".join(

@@ -26,6 +26,7 @@ _COMMANDS = {
     "pool": "pool",
     "report": "report",
     "history": "history",
+    "adopt": "adopt",
     "bisect": "bisect",
     "serve": "serve",
     "export": "export",

@@ -73,14 +73,14 @@ class Node:
 
 
 def read_tree(content: bytes) -> Node:
-    text = _decode(content)
+    text = decode(content)
     try:
         return _Composer(text).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_problem(error, text.split("\n")) from None
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
     encoding = next((name for bom, name in _ENCODINGS if content.startswith(bom)), "utf-8-sig")
     try:
         text = content.decode(encoding)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def write(path: Path, pieces: Iterable[str]) -> None:
         draft = target.with_name(f".gpumatrix-{os.getpid()}.draft")
         try:
             _write(draft, pieces, "w")
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
