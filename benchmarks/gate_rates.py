@@ -42,7 +42,7 @@ class Scenario(NamedTuple):
     name: str
     flake: Callable[[random.Random], Coin] | None
     race: Coin | None = None  # its first attempt on the head fails
-    share: float = 0.2  # of --gates
+    share: float = 0.1  # of --gates
 
 
 def flakes(

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from gpumatrix.analysis.suspect import Answer, Suspect, counted
 from gpumatrix.model import Attempt, ResultKey
 
-MOST_ROUNDS = 150
 _SAMPLE = 5  # of the tests that fail steadily, and for one cause
 _KNOWN_FLAKE_SHARE = 0.2  # of the risk that another test gets
 
@@ -106,7 +105,7 @@ class Reruns:
         """The next round, as far as it fits into ``seconds``. Empty when there is none."""
         waiting = sorted(self._waiting(), key=lambda each: each[0])
         batches: dict[Setting | None, Batch] = {}
-        for cost, case in waiting if self.rounds < MOST_ROUNDS else ():
+        for cost, case in waiting:
             setting, key = case.next_setting, case.question.key
             if setting and setting not in batches:
                 cost += case.question.seconds_of(setting) * (1 if case.needs_replay else 2)

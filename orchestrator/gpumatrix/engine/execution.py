@@ -53,7 +53,7 @@ class Execution:
         self._launches, self._progress = launches, progress
         limits = state.Limits(
             retries=request.retries if job.retries is None else job.retries,
-            hunt_seconds=request.hunt_seconds,
+            hunt_seconds=request.hunt_seconds if job.hunt_seconds is None else job.hunt_seconds,
             retry_early=bool(job.fail_fast),
             keep_leases=job.devices is not None,
         )

@@ -90,6 +90,7 @@ class Job:
     #: For each test, a value to sort by: the smallest runs first.
     first: Callable[[ResultKey], Any] | None = None
     retries: int | None = None
+    hunt_seconds: float | None = None
     #: Whether to stop at the first result that fails the run, or at the first that this accepts.
     fail_fast: bool | Callable[[Result], bool] | None = None
     exclusive: bool = False  # each test alone on its device

@@ -19,7 +19,12 @@ from gpumatrix.text import clean
 _MOST_OF_A_LEVEL = 10  # GitHub shows no more for one step
 _LEVELS = {
     "error": (FindingKind.NEW_FAILURE, FindingKind.SLOWER),
-    "warning": (FindingKind.FLAKY, FindingKind.BROKEN_ON_BASE, FindingKind.INCONCLUSIVE),
+    "warning": (
+        FindingKind.NO_LONGER_RUN,
+        FindingKind.INCONCLUSIVE,
+        FindingKind.FLAKY,
+        FindingKind.BROKEN_ON_BASE,
+    ),
 }
 
 

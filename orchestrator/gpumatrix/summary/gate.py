@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,13 +31,16 @@ _MOST_REMARKS = 50
 _SECTIONS: dict[FindingKind, tuple[str, Tone]] = {
     FindingKind.NEW_FAILURE: ("New failures", "bad"),
     FindingKind.SLOWER: ("Slower", "bad"),
+    FindingKind.NO_LONGER_RUN: ("No longer run", "warn"),
     FindingKind.BROKEN_ON_BASE: ("Broken on the base too (does not block)", "warn"),
     FindingKind.FLAKY: ("Flaky (does not block)", "warn"),
     FindingKind.INCONCLUSIVE: ("Inconclusive (does not block)", "warn"),
     FindingKind.FIXED: ("Fixed", "good"),
     FindingKind.FASTER: ("Faster", "good"),
 }
+_UNDECIDED = "Inconclusive failures, which may be new (the gate cannot pass)"
 _SPEED = (FindingKind.SLOWER, FindingKind.INCONCLUSIVE, FindingKind.FASTER)
+_MAY_BE_NEW = (FindingKind.NEW_FAILURE, FindingKind.INCONCLUSIVE)
 _REPLACED = (SectionKind.FAILURES, SectionKind.STALE_RULES, SectionKind.FLAKY)
 
 
@@ -61,8 +64,7 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
     by_kind: dict[FindingKind, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_kind[finding.kind].append(finding)
-    sections = [_section(store, run, kind, by_kind[kind], limit) for kind in _SECTIONS]
-    sections.insert(2, _remarks(store, run))
+    sections = _sections(store, run, by_kind, limit)
     sections += [each for each in summary.sections if not (findings and each.kind in _REPLACED)]
     order = [*(kind.value for kind in _SPEED), Speed.SAME]
     timed = sorted(store.comparisons(run.id), key=lambda c: (order.index(c.verdict), c.test))
@@ -90,7 +92,7 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Findings that tell the same story together, the largest group first."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
-        story = finding if finding.kind in _SPEED else (finding.cause, mask(finding.message).text)
+        story = finding if finding.is_of_speed else (finding.cause, mask(finding.message).text)
         groups[story].append(finding)
     return sorted(groups.values(), key=len, reverse=True)
 
@@ -100,10 +102,25 @@ def _how_many(kind: FindingKind, number: int) -> str:
     return count(number, words) if kind is FindingKind.NEW_FAILURE else f"{number:,} {words}"
 
 
+def _sections(
+    store: Store, run: Run, by_kind: Mapping[FindingKind, Sequence[Finding]], limit: int
+) -> list[Section]:
+    """What bears on the verdict, or on how much it is worth, comes first."""
+    titles = dict(_SECTIONS)
+    if any(each.kind is IncidentKind.NO_LONGER_RUN for each in store.incidents(run.id)):
+        titles[FindingKind.NO_LONGER_RUN] = ("No longer run (blocks)", "bad")
+    unsure = by_kind[FindingKind.INCONCLUSIVE]
+    shown = {**by_kind, FindingKind.INCONCLUSIVE: [each for each in unsure if each.is_of_speed]}
+    sections = [_section(store, run, *titles[k], shown.get(k, ()), limit) for k in titles]
+    undecided = [each for each in unsure if not each.is_of_speed]
+    sections.insert(2, _section(store, run, _UNDECIDED, "bad", undecided, limit))
+    sections.insert(4, _remarks(store, run))
+    return sections
+
+
 def _section(
-    store: Store, run: Run, kind: FindingKind, findings: Sequence[Finding], limit: int
+    store: Store, run: Run, title: str, tone: Tone, findings: Sequence[Finding], limit: int
 ) -> Section:
-    title, tone = _SECTIONS[kind]
     groups = grouped(findings)
     entries = [_entry(store, run, group, tone) for group in groups[:limit]]
     return Section(SectionKind.FINDINGS, title, entries, len(groups) - len(entries))
@@ -113,14 +130,14 @@ def _entry(store: Store, run: Run, group: Sequence[Finding], tone: Tone) -> Entr
     first = group[0]
     where = wording.listed(wording.places(finding.key.target for finding in group))
     tests = list(dict.fromkeys(SuiteTest(finding.suite, finding.test) for finding in group))
-    if first.kind in _SPEED:
+    if first.is_of_speed:
         return Entry(f"On {where}: {first.message}", tone, tests=tests)
-    wants_detail = first.kind in (FindingKind.NEW_FAILURE, FindingKind.FLAKY)
+    wants_detail = first.kind in (*_MAY_BE_NEW, FindingKind.FLAKY)
     result = result_of(store, run, first) if wants_detail else None
     log = command = ""
     if result and result.polluter:
         command = wording.reproduce(run, result)
-    elif result and first.kind is FindingKind.NEW_FAILURE:
+    elif result and first.kind in _MAY_BE_NEW:
         log, command = log_of(result), wording.reproduce(run, result)
     headline = f"{count(len(tests), 'test')} on {where}"
     named = tests[:_NAMED_TESTS]

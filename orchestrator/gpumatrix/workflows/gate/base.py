@@ -161,6 +161,7 @@ class Base:
             hardware=sorted({head.hardware for head in heads}),
             # A second attempt tells a flaky test, and which numbers in a message are random.
             retries=max(1, self._session.request.retries),
+            hunt_seconds=0.0,
         )
 
     def _learn(self, results: Iterable[Result]) -> None:
