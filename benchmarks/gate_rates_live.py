@@ -75,16 +75,16 @@ def measure(kind: str, gates: int, folder: Path) -> None:
     verdicts: Counter[str] = Counter()
     findings: Counter[str] = Counter()
     costs = []
-    with Session(request) as session:
-        with exported(session, repository, repository.merge_base("HEAD")) as tree:
-            for _ in range(gates):
-                runs.write_text("")
-                (folder / "seen").unlink(missing_ok=True)
-                began = time.monotonic()
-                run = GateRun(session, tree).run()
-                costs.append((runs.stat().st_size, time.monotonic() - began))
-                verdicts[str(run.verdict)] += 1
-                findings.update(str(found.kind) for found in session.store.findings(run.id))
+    base = repository.merge_base("HEAD")
+    with Session(request) as session, exported(session, repository, base) as tree:
+        for _ in range(gates):
+            runs.write_text("")
+            (folder / "seen").unlink(missing_ok=True)
+            began = time.monotonic()
+            run = GateRun(session, tree).run()
+            costs.append((runs.stat().st_size, time.monotonic() - began))
+            verdicts[str(run.verdict)] += 1
+            findings.update(str(found.kind) for found in session.store.findings(run.id))
     tests, seconds = map(statistics.fmean, zip(*costs, strict=True))
     cost = f"{tests:,.0f} test runs and {seconds:.1f} s a gate"
     print(f"{kind}: verdicts {dict(verdicts)}, findings {dict(findings)}, {cost}", flush=True)

@@ -130,6 +130,8 @@ def _entry(store: Store, run: Run, group: Sequence[Finding], tone: Tone) -> Entr
     first = group[0]
     where = wording.listed(wording.places(finding.key.target for finding in group))
     tests = list(dict.fromkeys(SuiteTest(finding.suite, finding.test) for finding in group))
+    if first.kind is FindingKind.NO_LONGER_RUN:  # the run may have no page for them
+        tests = [SuiteTest("", test) for _, test in tests]
     if first.is_of_speed:
         return Entry(f"On {where}: {first.message}", tone, tests=tests)
     wants_detail = first.kind in (*_MAY_BE_NEW, FindingKind.FLAKY)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.plan import make_plan
@@ -26,6 +26,11 @@ class LostTests:
     ) -> None:
         self._session, self._base, self._elsewhere = session, base, elsewhere
         self._plan = session.store.plan(run.id)
+        self._renamed = {
+            name: [n for n, ours in session.variants.items() if replace(old, name=n) == ours]
+            for name, old in base.tree.matrix.known_variants.items()
+            if name not in session.variants
+        }
         self._skipped: dict[ResultKey, Result] = {}
         self._files: dict[ResultKey, Result] = {}  # those that could not be collected
         self._kept = set(map(_wherever, elsewhere))
@@ -64,9 +69,11 @@ class LostTests:
         return _GONE
 
     def _is_kept(self, key: ResultKey) -> bool:
-        """An id may hold the path of its tree."""
-        root, ours = str(self._base.tree.root), str(self._session.request.root)
-        return _wherever(key._replace(test=key.test.replace(root, ours))) in self._kept
+        """An id may hold the path of its tree, and a variant may have got another name."""
+        test = key.test.replace(str(self._base.tree.root), str(self._session.request.root))
+        names = key.target.variant, *self._renamed.get(key.target.variant, ())
+        places = (key.target._replace(variant=name) for name in names)
+        return any(_wherever(ResultKey(place, test)) in self._kept for place in places)
 
     def _confirmed(self, lost: dict[ResultKey, str], job: Job) -> Iterator[Finding]:
         """Leave out what the base skips as well."""
@@ -82,7 +89,7 @@ class LostTests:
         session, tree = self._session, self._base.tree
         if tree.matrix is session.matrix or tree.matrix_problem:
             return
-        request = dataclasses.replace(session.request, root=tree.root, wait=0.0)
+        request = replace(session.request, root=tree.root, wait=0.0)
         present = {device.hardware for device in session.devices}
         try:
             plan = make_plan(request, tree.matrix)
@@ -91,12 +98,12 @@ class LostTests:
             return  # the profile, the suite or the path is new
         ours = self._plan.keys() | session.sharding.shared
         dropped = [t for t in planned if t not in ours and t.suite not in left_out]
-        job = dataclasses.replace(
+        job = replace(
             tree.job, own_plan=True, settings=plan.suites, suites=None, variants=plan.variants
         )
         usable = {target: ["."] for target in dropped if target.hardware in present}
         hardware = sorted({target.hardware for target in usable})
-        wanted = dataclasses.replace(job, only=usable, hardware=hardware)
+        wanted = replace(job, only=usable, hardware=hardware)
         collected = session.collect(wanted) if usable else {}
         lost: dict[ResultKey, str] = {}
         for target in dropped:
