@@ -12,6 +12,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 GPUMATRIX = (sys.executable, "-P", "-m", "gpumatrix")
+#: A pytest plugin that writes each test's outcome, as pytest's last line counts it, to $OUTCOMES.
+OUTCOME_RECORDER = """
+import json, os
+
+def pytest_terminal_summary(terminalreporter):
+    names = ("passed", "skipped", "xpassed", "xfailed", "error", "failed")
+    outcomes = {r.nodeid: name for name in names for r in terminalreporter.stats.get(name, ())}
+    with open(os.environ["OUTCOMES"], "w") as file:
+        json.dump(outcomes, file)
+"""
 
 
 class Timed(NamedTuple):

@@ -17,27 +17,17 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from harness import GPUMATRIX, last_report, timed
+from harness import GPUMATRIX, OUTCOME_RECORDER, last_report, timed
 
 from gpumatrix.pool.private import RAY_SETTINGS, PrivateRay
 
-# pytest's own names for outcomes, as its last line counts them.
-_RECORDER = """
-import json, os
-
-def pytest_terminal_summary(terminalreporter):
-    names = ("passed", "skipped", "xpassed", "xfailed", "error", "failed")
-    outcomes = {r.nodeid: name for name in names for r in terminalreporter.stats.get(name, ())}
-    with open(os.environ["OUTCOMES"], "w") as file:
-        json.dump(outcomes, file)
-"""
 _CONTESTANTS = ("first", "known", "cluster")
 
 
 class Contest:
     def __init__(self, options: argparse.Namespace, pytest_args: list[str], scratch: Path) -> None:
         self._options, self._pytest_args, self._scratch = options, pytest_args, scratch
-        (scratch / "record_outcomes.py").write_text(_RECORDER)
+        (scratch / "record_outcomes.py").write_text(OUTCOME_RECORDER)
         # One Triton cache for both, or the one that came second would compile less.
         cache = os.environ.get("TRITON_CACHE_DIR", str(Path.home() / ".triton/cache"))
         self._env = {**os.environ, "TRITON_CACHE_DIR": cache}
