@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Sequence
 
-if sys.version_info >= (3, 11):  # noqa: UP036
+if sys.version_info >= (3, 11):
     from enum import StrEnum
 else:
     from enum import Enum
 
-    class StrEnum(str, Enum):  # noqa: UP042
+    class StrEnum(str, Enum):
         __str__ = str.__str__
         __format__ = str.__format__
 

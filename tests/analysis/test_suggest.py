@@ -1,5 +1,6 @@
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -95,12 +96,16 @@ def test_failures_without_a_pattern_are_one_list_and_not_many_rules():
     assert suggested(everything).count("- id:") == 1
 
 
-def test_a_test_that_passes_in_another_suite_gets_no_rule():
+def test_a_test_that_passes_in_another_suite_gets_a_rule_for_its_own():
     failures = [Result(f"a.py::{t}", "fast", "L4", Outcome.FAILED) for t in ("both", "one")]
     passing = [Result("a.py::both", "precise", "L4", Outcome.PASSED)]
-    rules = parse_matrix(f"version: 1\nrules:\n{suggest(failures, passing, ())}").rules
-    assert [(rule.tests, rule.strict) for rule in rules] == [(("a.py::one",), True)]
-    assert suggest(failures[:1], passing, ()) == ""
+    assert "when: {hardware: 'L4', suite: 'fast'}" in suggest(failures, passing, ())
+
+
+def test_variants_that_fail_alike_share_a_rule():
+    a, b, c = (Result("a.py::t", "s", "L4", Outcome.FAILED, variant=name) for name in "abc")
+    text = suggest([a, b], [replace(c, outcome=Outcome.PASSED)], ())
+    assert text.count("- id:") == 1 and "variant: ['a', 'b']" in text
 
 
 def test_the_error_of_a_numpy_comparison_is_telling():

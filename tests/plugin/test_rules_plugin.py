@@ -184,3 +184,20 @@ def test_choosing_hardware(asked, expected):
     assert seat.facts().arch == seat.hardware.arch
     with pytest.raises(UsageError, match="unknown hardware 'B2000'"):
         choose_hardware(Matrix(), cards, "B2000")
+
+
+@pytest.mark.parametrize("spread", [[], ["-n", "1"]], ids=["alone", "xdist"])
+def test_the_desk_enters_the_variant_that_is_named(desk, spread):
+    rules = rules_text(
+        "tests: '*', when: {variant: cute, suite: ops, marker: fp8}, expect: fail, error: cute 8"
+    )
+    axes = "variants: {cute: {env: {BACKEND: cute}, args: --tiles=8}}\nsuites: {ops: {paths: .}}"
+    files = {
+        "hardware_matrix.yaml": rules + axes,
+        "conftest.py": "def pytest_addoption(parser): parser.addoption('--tiles')",
+        "test_a.py": "import os, pytest\ndef test_plain(): pass\n@pytest.mark.fp8\n"
+        "def test_a(pytestconfig): raise OSError(f\"{os.getenv('BACKEND')} \" "
+        "+ pytestconfig.option.tiles)",
+    }
+    done = desk(files, *spread, "--hardware-matrix", GPUMATRIX_VARIANT="cute")
+    assert "1 passed, 1 xfailed" in done.stdout and "judged as cpu (cute)" in done.stdout, done

@@ -129,7 +129,7 @@ def test_a_test_shows_its_attempts_rule_and_command(store, page):
     assert "Attempt 1 ✕ failed" in victim
     assert "traceback of t/test_state.py::test_victim" in victim
     assert "Attempt 2 ✓ passed" in victim
-    assert "pytest t/test_state.py::test_seed t/test_state.py::test_victim" in victim
+    assert "t/test_state.py::test_seed t/test_state.py::test_victim --in-order" in victim
     expected = page("/test", suite="unit", test="t/test_sm.py::test_sm")
     assert "Rule carveout Blackwell ignores it." in expected
     assert "gpumatrix run --suite unit t/test_sm.py::test_sm --hardware B200" in expected

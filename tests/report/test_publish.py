@@ -57,7 +57,7 @@ def test_the_terminal_tells_all_that_happened_and_ends_with_the_verdict(any_stor
         "1 test, all hardware (H100 and B200), crashed",
         "old-bug: 1 test passed on H100",
         "On H100, fails after t/test_state.py::test_seed\n    > KeyError: 'seed'",
-        "$ pytest t/test_state.py::test_seed t/test_state.py::test_victim",
+        "t/test_state.py::test_seed t/test_state.py::test_victim --in-order --retries 0",
         "Bad card: box-H100:1\n    > 2 ECC errors",
         "1 test on H100\n    > no node has 2 H100",
         "ours  H100      100 us    1,300   500       66%",
@@ -177,8 +177,26 @@ def test_a_test_that_looks_like_a_flag_is_not_taken_for_one():
 def test_the_command_starts_from_the_projects_root_and_not_from_pytests():
     run = Run(request={"rootdirs": {"unit": "libs/a"}})
     polluted = result("t.py::t[../x]", polluter="u.py::u")
-    assert shlex.split(wording.reproduce(run, polluted))[2] == "libs/a/t.py::t[../x]"
-    assert shlex.split(wording.reproduce_pollution(polluted, run))[1] == "libs/a/u.py::u"
+    assert shlex.split(wording.reproduce(run, polluted))[2:4] == [
+        "libs/a/u.py::u",
+        "libs/a/t.py::t[../x]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("test", "argument"),
+    [
+        ("a.py::t #2", "a.py::t"),
+        ("a.py::t[x-${TOKEN}]", "a.py::t"),
+        ("ops/a.py", "ops/a.py"),
+        ("ops/conftest.py", "ops"),
+    ],
+)
+def test_the_command_names_only_what_pytest_can_find(test, argument):
+    run = Run(request={"paths": ["ops"], "switches": {"TRITON_INTERPRET": "1"}})
+    assert wording.reproduce(run, result(test)) == (
+        f"env TRITON_INTERPRET=1 gpumatrix run {argument} --hardware H100"
+    )
 
 
 def test_summaries_stay_small(store, reports):

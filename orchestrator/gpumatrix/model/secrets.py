@@ -110,11 +110,16 @@ def _spellings(value: str) -> Iterator[str]:
     lines = (line.strip() for line in value.splitlines())
     for text in {value.strip(), *(line for line in lines if len(line) >= _SHORTEST_LINE)}:
         data = text.encode(errors="surrogateescape")
-        escaped = {repr(text)[1:-1], repr(f'"{text}')[2:-1], repr(data)[2:-1]}
+        escaped = {*_reprs(text), repr(data)[2:-1]}
         yield from (text, printable(text), json.dumps(text)[1:-1], quote(data), quote_plus(data))
         yield from (html.escape(text), html.escape(text, quote=False), *escaped)
         yield text.encode("unicode_escape").decode()  # in a test's id
-        yield from (repr(once)[1:-1] for once in escaped)
+        yield from (twice for once in escaped for twice in _reprs(once))
+
+
+def _reprs(text: str) -> tuple[str, str]:
+    """Whether a quote is escaped depends on the rest of the string that holds it."""
+    return repr(text)[1:-1], repr(f'"{text}')[2:-1]
 
 
 def _hide_beginnings(text: str, secret: str, stand_in: str, gaps: tuple[str, ...]) -> str:
