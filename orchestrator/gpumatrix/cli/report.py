@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpumatrix.cli import options
 from gpumatrix.errors import UsageError
+from gpumatrix.text import count
 
 if TYPE_CHECKING:
     from gpumatrix.model import Run
@@ -32,12 +34,16 @@ def report(
     pushgateway: Annotated[
         str | None, typer.Option(metavar="URL", help="Push the run's metrics here.")
     ] = None,
+    artifacts: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write the files that its tests left.")
+    ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit as the run did.")] = False,
     github_comment: options.GithubComment = False,
 ) -> None:
     """Show a stored run again, or write its reports."""
     from gpumatrix.cli.publish import Outputs, make_console, publish
+    from gpumatrix.report.artifacts import write as write_artifacts
     from gpumatrix.report.terminal import print_runs
     from gpumatrix.store import Store
 
@@ -49,6 +55,10 @@ def report(
             return
         chosen = _latest(opened, profile, 1)[0] if run is None else opened.run(run)
         publish(opened, chosen.id, outputs, console=not quiet)
+        if artifacts:
+            written = write_artifacts(opened, chosen.id, artifacts)
+            if not quiet:
+                print(f"wrote {count(written, 'artifact')} into {artifacts}")
     if exit_code:
         raise typer.Exit(chosen.exit_code)
 

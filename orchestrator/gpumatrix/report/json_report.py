@@ -9,7 +9,8 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from gpumatrix.model import Attempt, Measurement, Result
-from gpumatrix.store import Store, owner_queries
+from gpumatrix.model.files import Artifact
+from gpumatrix.store import Store, artifacts, owner_queries
 from gpumatrix.store.rows import safe
 from gpumatrix.summary.status import Grid, verdict_of
 
@@ -37,6 +38,10 @@ def render(store: Store, run_id: int, history: Mapping[str, Any] | None = None) 
         "incidents": store.incidents(run_id),
         "findings": store.findings(run_id),
         "comparisons": store.comparisons(run_id),
+        "artifacts": [
+            {**target._asdict(), "node": node, **_artifact(one)}
+            for target, node, one in artifacts.of_suites(store, run_id)
+        ],
         "history": history,
     }
     yield "{\n" + "".join(f'"{key}": {_encode(_plain(value))},\n' for key, value in head.items())
@@ -81,6 +86,7 @@ def _result(result: Result) -> dict[str, Any]:
         "versions": result.facts.versions,
         "properties": _plain(deciding.properties) if deciding and deciding.properties else {},
         "measurements": [_measurement(m) for m in deciding.measurements] if deciding else [],
+        "artifacts": [*map(_artifact, deciding.artifacts)] if deciding else [],
         "attempts": [_attempt(attempt) for attempt in result.attempts],
     }
 
@@ -95,7 +101,13 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
         "discounted": attempt.discounted,
         "message": attempt.message,
         "log": attempt.log,
+        "artifacts": [*map(_artifact, attempt.artifacts)],
     }
+
+
+def _artifact(artifact: Artifact) -> dict[str, Any]:
+    name, size, digest, left_out = map(safe, artifact)
+    return {"name": name, "size": size, "sha256": digest, "left_out": left_out or None}
 
 
 def _measurement(measurement: Measurement) -> Any:

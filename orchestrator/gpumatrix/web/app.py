@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from gpumatrix.errors import StoreError, UsageError
-from gpumatrix.store import Store
+from gpumatrix.store import Store, artifacts
 from gpumatrix.store.versions import NoStoreError
+from gpumatrix.text import printable
 from gpumatrix.web import pool_page, rendering, run_pages, speed_pages
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import NoRunsError, Request
@@ -36,6 +37,7 @@ class Response(NamedTuple):
     status: HTTPStatus
     content_type: str
     body: bytes
+    save_as: str | None = None  # a browser is to download it, and not to show it
 
     @classmethod
     def plain(cls, status: HTTPStatus, text: str) -> Response:
@@ -86,7 +88,11 @@ class WebApp:
             if path == "/metrics":
                 body = self._exporter.scrape(self.store())
                 return Response(HTTPStatus.OK, self._exporter.content_type, body)
-            return Response.html(self._page(path, query))
+            if path == "/artifact":
+                return _artifact(self._request(query))
+            if path not in PAGES:
+                raise UsageError("there is no such page")
+            return Response.html(PAGES[path](self._request(query)))
         except NoRunsError:
             return _notice(
                 HTTPStatus.OK, "No runs yet", "Results appear here once a run has begun."
@@ -98,16 +104,23 @@ class WebApp:
                 return Response.plain(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
             return _notice(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", str(error))
 
-    def _page(self, path: str, query: str) -> Page:
-        if path not in PAGES:
-            raise UsageError("there is no such page")
+    def _request(self, query: str) -> Request:
         try:
             values = dict(parse_qsl(query, errors="surrogatepass", max_num_fields=50))
         except ValueError:
             raise UsageError("the address is malformed") from None
         if (store := self.store()) is None:
             raise NoRunsError("no store yet")
-        return PAGES[path](Request(store, values))
+        return Request(store, values)
+
+
+def _artifact(request: Request) -> Response:
+    """Whatever a test has written is never served as a type that a browser would run."""
+    data = artifacts.content(request.store, request.text("sha256"))
+    if data is None:
+        raise UsageError("there is no such artifact; its run may have been pruned")
+    name = printable(request.text("name").rpartition("/")[2]) or "artifact"
+    return Response(HTTPStatus.OK, "application/octet-stream", data, name)
 
 
 def _notice(status: HTTPStatus, title: str, text: str) -> Response:

@@ -16,7 +16,7 @@ from markupsafe import Markup
 from gpumatrix.model import DEFAULT_VARIANT, Outcome, ProfileLabel
 from gpumatrix.summary import status, wording
 from gpumatrix.summary.run import SIMULATED
-from gpumatrix.text import count, first_line, printable
+from gpumatrix.text import count, first_line, printable, size
 
 STATIC = Path(__file__).with_name("static")
 STYLES = ("vendor/uPlot.min.css", "pages.css")
@@ -71,7 +71,7 @@ def _environment() -> Environment:
         *(wording.change, wording.duration, wording.figure, wording.moment, wording.one_line),
         *(wording.percent, wording.reproduce, wording.versions),
         *(wording.without_folders, status.is_running, status.tone_of, status.verdict_of),
-        *(wording.in_variant, count, first_line, url, variant_query),
+        *(wording.in_variant, count, first_line, size, url, variant_query),
     )
     environment.globals.update({helper.__name__: helper for helper in helpers})
     environment.globals.update(

@@ -11,7 +11,14 @@ from typing import Any
 
 from gpumatrix.errors import UsageError
 from gpumatrix.model import DEFAULT_VARIANT, Comparison, Outcome, Run, RunKind, Target
-from gpumatrix.store import Store, overview_queries, owner_queries, page_queries, track_queries
+from gpumatrix.store import (
+    Store,
+    artifacts,
+    overview_queries,
+    owner_queries,
+    page_queries,
+    track_queries,
+)
 from gpumatrix.store.page_queries import Filter
 from gpumatrix.store.run_queries import Tally
 from gpumatrix.summary import compose
@@ -112,6 +119,7 @@ def test(request: Request) -> Page:
         "suite": suite,
         "test": name,
         "results": results,
+        "of_suites": artifacts.of_suites(store, run.id),
         "owners": owner_queries.owners(store, run.id).of(suite, name),
         "pruned": store.is_pruned(run.id),
         "rules": {printable(str(rule.get("id"))): rule for rule in run.rules},

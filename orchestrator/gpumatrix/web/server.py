@@ -9,6 +9,7 @@ import socketserver
 import traceback
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import quote
 
 from gpumatrix.errors import UsageError
 from gpumatrix.web.access import Access
@@ -63,8 +64,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        status, content_type, body = self._answer()
+        status, content_type, body, save_as = self._answer()
         headers = {**_HEADERS, "Content-Type": content_type}
+        if save_as:
+            headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(save_as, '')}"
         if status is HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="gpumatrix", charset="UTF-8"'
         if len(body) > 4096 and "gzip" in self.headers.get("Accept-Encoding", ""):

@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 import zlib
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -29,12 +30,14 @@ from gpumatrix.node.process.wire import Channel, Collecting, Leaving, Spawn, Sta
 from gpumatrix.node.worker import installation, junit
 from gpumatrix.node.worker.junit import Case
 from gpumatrix.plugin.facts import with_versions
-from gpumatrix.plugin.output import Output
+from gpumatrix.plugin.output import MESSAGE_LIMIT, Output
+from gpumatrix.text import clip
 
 # The agent's deadline is this much later than the command's, for reading the report.
 _READING_SECONDS = 60.0
 # A shell's statuses: from this one for a program that it cannot start, and for signals.
 _CANNOT_START, _SIGNALLED = 126, 128
+_LAST_LINES = 5
 
 
 class CommandRun(NamedTuple):
@@ -69,7 +72,11 @@ def judge(done: Completed, report: Path, started: float, launch: m.Launch) -> Co
         message = f"the command {describe_exit(code)}, and {unreadable}"
     elif code and (not failures or (_CANNOT_START <= code < _SIGNALLED and code != failures)):
         message = f"the command {describe_exit(code)}, and no failure in its report explains that"
-    problem = Case(outcome, time.time() - started, message, done.output) if message else None
+    if not message:
+        return CommandRun(cases, None, started)
+    if outcome is Outcome.ERROR:  # its last words tell one broken build from another
+        message = "\n".join([message, *done.output.strip().splitlines()[-_LAST_LINES:]])
+    problem = Case(outcome, time.time() - started, clip(message, MESSAGE_LIMIT), done.output)
     return CommandRun(cases, problem, started)
 
 
@@ -87,19 +94,20 @@ class CommandWorker:
     def __init__(self, spawn: Spawn, channel: Channel, tokens: int) -> None:
         self._spawn, self._channel, self._tokens = spawn, channel, tokens
         self._id, self._launch = spawn.start.worker, spawn.start.launch
-        self._described = False
+        self._described = self._answered = False
         self._run = CommandRun({}, None)
         # Each retry has a worker of its own. Those on the same devices share a run of the command.
         devices = zlib.crc32(repr(spawn.start.devices).encode())
         self._unused = Path(spawn.basetemp).with_name(f"unused-{devices:08x}")
+        # A gate collects its base, and asks about the base's tests in a later job.
+        whose = (self._launch.source.root, self._launch.target, self._launch.command, devices)
+        self._unasked = self._unused.parent.with_name(sha256(ascii(whose).encode()).hexdigest())
         Path(spawn.basetemp).mkdir(exist_ok=True)
 
     def serve(self) -> None:
         facts = with_versions(self._launch.facts)
         self._channel.send(m.Ready(self._id, facts, 0.0, installation.fingerprint()))
-        with contextlib.suppress(FileNotFoundError):
-            self._run = pickle.loads(self._unused.read_bytes())
-            self._unused.unlink()
+        self._run = _take_from(self._unused) or self._run
         while True:
             message = self._channel.receive()
             if isinstance(message, m.Describe):
@@ -108,25 +116,26 @@ class CommandWorker:
                 self._answer([test for test, _ in message.tests])
             else:
                 break
+        is_export = self._launch.source.root != self._launch.source.project  # and never changes
         if not self._described:
-            self._unused.with_suffix(".new").write_bytes(pickle.dumps(self._run))
-            self._unused.with_suffix(".new").replace(self._unused)
+            _leave_in(self._unused, self._run)
+        elif not self._answered and self._run.cases and not self._run.problem and is_export:
+            _leave_in(self._unasked, self._run)
         self._channel.send(Leaving(None))
 
     def _describe(self) -> None:
         self._channel.send(Collecting(None))
-        self._run, self._described = self._execute(), True
+        self._run, self._described = _take_from(self._unasked) or self._execute(), True
         cases, problem, _ = self._run
         names, devices = self._launch.arguments, len(self._spawn.start.devices)
         tests = [test for test in cases if not names or {test, test.partition("::")[0]} & {*names}]
-        if not (tests or problem or COMMAND in names):
-            problem = Case(Outcome.ERROR, message=f"the command has no test {', '.join(names)}")
         planned = [m.Planned(test, gpus=devices, exclusive=True, group=COMMAND) for test in tests]
         whole = [self._finished(COMMAND, problem)] if problem else []
         self._channel.send(Collecting(None), m.Collected(self._id, planned, whole))
 
     def _answer(self, tests: list[str]) -> None:
         news: list[object] = []
+        self._answered = True
         for test in tests:
             try:
                 os.read(self._tokens, 1)
@@ -184,3 +193,17 @@ class CommandWorker:
         reaper.end_descendants(0.0 if code is None else 0.3)
         copying.join()
         return Completed(code, str(output))
+
+
+def _leave_in(path: Path, unused: CommandRun) -> None:
+    path.with_suffix(".new").write_bytes(pickle.dumps(unused))
+    path.with_suffix(".new").replace(path)
+
+
+def _take_from(path: Path) -> CommandRun | None:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    path.unlink()
+    return cast(CommandRun, pickle.loads(data))

@@ -219,8 +219,9 @@ def _impatient(job: Job, seconds: float) -> Job:
     settings = {
         name: dataclasses.replace(suite, timeout=min(suite.timeout or defaults.TIMEOUT, seconds))
         for name, suite in job.settings.items()
+        if not suite.command  # its timeout is for all its tests together
     }
-    return dataclasses.replace(job, settings=settings)
+    return dataclasses.replace(job, settings={**job.settings, **settings})
 
 
 def _blocks(head: Result, base: Result) -> bool:
