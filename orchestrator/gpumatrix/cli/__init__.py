@@ -20,6 +20,7 @@ from gpumatrix.pool import LEAVING_THREAD
 _COMMANDS = {
     "run": "run",
     "gate": "gate",
+    "merge": "merge",
     "check": "matrix",
     "explain": "explain",
     "init": "matrix",

@@ -69,6 +69,7 @@ def gate(
     check_seconds("--rerun-budget", rerun_budget)
     check_seconds("--repeat", repeat)
     request = run_options.request_from(context)
+    run_options.clear_bundle(request)
     repository = Repository.around(request.root)
     commit = repository.merge_base(base)
     session = Session(request, progress_for())
@@ -80,7 +81,7 @@ def gate(
 
         outputs = run_options.outputs_from(context)
         with exported(session, repository, commit) as tree:
-            run = GateRun(
+            gating = GateRun(
                 session,
                 tree,
                 budget=budget,
@@ -88,9 +89,11 @@ def gate(
                 rerun_budget=rerun_budget,
                 repeat=repeat,
                 say=say,
-            ).run()
-        announce(session.store, run.id, session.request.root, repository.top)
-        code = run_options.conclude(session.store, run, outputs)
+            )
+            run = gating.run()
+        if not request.bundle:  # or else merge speaks for all the jobs
+            announce(session.store, run.id, session.request.root, repository.top)
+        code = run_options.conclude_job(session, run, outputs, gating.left_out)
     raise typer.Exit(code)
 
 

@@ -29,6 +29,7 @@ def run(
     request = run_options.request_from(context)
     if live:
         request = dataclasses.replace(request, pytest_args=(*request.pytest_args, "-s"))
+    run_options.clear_bundle(request)
     job = Job()
     if resume:
         run_id, request = find_run(request)
@@ -36,5 +37,5 @@ def run(
     with Session(request, progress_for(live=request.is_live)) as session:
         outputs = run_options.outputs_from(context)
         finished = session.execute(job)
-        code = run_options.conclude(session.store, finished, outputs)
+        code = run_options.conclude_job(session, finished, outputs)
     raise typer.Exit(code)

@@ -13,11 +13,11 @@ import typer
 
 from gpumatrix import defaults
 from gpumatrix.cli import options
-from gpumatrix.errors import GpumatrixError
+from gpumatrix.errors import GpumatrixError, UsageError
 
 if TYPE_CHECKING:
     from gpumatrix.cli.publish import Outputs
-    from gpumatrix.engine import Request
+    from gpumatrix.engine import Request, Session
     from gpumatrix.model import Run
     from gpumatrix.store import Store
 
@@ -251,6 +251,35 @@ def outputs_from(context: typer.Context) -> "Outputs":
     outputs = Outputs(**{f.name: context.params[f.name] for f in dataclasses.fields(Outputs)})
     outputs.check()
     return outputs
+
+
+def clear_bundle(request: "Request") -> None:
+    """A job that is killed must leave no earlier job's bundle to be taken for its own."""
+    if path := request.bundle:
+        from gpumatrix.report.files import check_writable
+
+        check_writable("--bundle", path)
+        if sum(other.resolve() == path.resolve() for other in request.outputs) > 1:
+            raise UsageError(f"--bundle and another option both name {path}")
+        if path.exists() and not path.is_file():
+            raise UsageError(f"--bundle {path}: is not a plain file")
+        path.unlink(missing_ok=True)
+
+
+def conclude_job(
+    session: "Session", run: "Run", outputs: "Outputs", unaffected: Sequence[str] = ()
+) -> int:
+    """Like ``conclude``, and first writes the bundle, for a cancelled job has only seconds."""
+    code = 0
+    if path := session.request.bundle:
+        from gpumatrix.workflows.merge.export import export
+
+        try:
+            export(session, run, path, unaffected)
+        except GpumatrixError as error:
+            print(error, file=sys.stderr)
+            code = error.exit_code
+    return conclude(session.store, run, outputs) or code
 
 
 def conclude(store: "Store", run: "Run", outputs: "Outputs") -> int:

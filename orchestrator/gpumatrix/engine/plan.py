@@ -32,6 +32,7 @@ class Plan:
     simulate: list[tuple[str, int]]
     partial: bool
     leftover: bool  # the default suite is only what the others leave, and may be empty
+    narrowed: bool = False  # by paths or pytest's arguments, which makes it partial
 
 
 def make_plan(request: Request, matrix: Matrix) -> Plan:
@@ -60,12 +61,14 @@ def make_plan(request: Request, matrix: Matrix) -> Plan:
     variants = {name: matrix.variant(name, "--variant") for name in request.variants or usual}
     whole &= variants.keys() >= set(usual) and Shard.parse(request.shard).total == 1
     narrowed = any(known) or any("::" in p or (request.root / p).is_file() for p in request.paths)
+    narrowed = bool(request.pytest_args or (request.paths and narrowed))
     return Plan(
         suites,
         variants,
         hardware or profile.hardware,
         _simulated(request, matrix),
-        partial=not whole or bool(request.pytest_args) or bool(request.paths and narrowed),
+        partial=not whole or narrowed,
+        narrowed=narrowed,
         leftover=DEFAULT_SUITE not in known and len(suites) > 1,
     )
 

@@ -18,6 +18,7 @@ _SWITCHES = """
     TORCH_ALLOW_TF32_CUBLAS_OVERRIDE TORCHDYNAMO_DISABLE TRITON_DEBUG TRITON_F32_DEFAULT
     TRITON_INTERPRET
 """
+SWITCHES = frozenset(_SWITCHES.split())
 
 
 def flags_of(request: Request, suite: Suite | None) -> dict[str, object]:
@@ -43,7 +44,7 @@ def remember(request: Request, matrix: Matrix, suites: Iterable[Suite]) -> dict[
         given = flags_of(request, matrix.suites.get(suite))
         return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
-    inherited = set() if request.address else set(_SWITCHES.split()) & os.environ.keys()
+    inherited = frozenset() if request.address else SWITCHES & os.environ.keys()
     shown = sorted(inherited - references.names_in_matrix(matrix))
     return {
         "reproduce": {suite.name: words(suite.name) for suite in suites},

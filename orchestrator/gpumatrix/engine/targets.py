@@ -38,7 +38,7 @@ def choose_targets(
         hardware = [h for h in asked or sorted(present) if h in (suite.hardware or [h])]
         if not hardware and not asked and (request.suites or request.paths or len(suites) == 1):
             hardware = list(suite.hardware)  # asked for by name, so its hardware is too
-        if not hardware and job.only is None:
+        if not hardware and job.only is None and not request.bundle:  # or else merge says so
             message = f"suite {suite.name} is left out: it is for {', '.join(suite.hardware)}"
             targets.incidents += [Incident(IncidentKind.NOTE, message)] * bool(suite.hardware)
         keys = [Target(suite.name, variant, name) for variant in variants for name in hardware]

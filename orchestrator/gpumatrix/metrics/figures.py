@@ -18,6 +18,7 @@ States = Mapping[BenchmarkKey, history.Series]
 
 _ABSENCES = {
     IncidentKind.MISSING_HARDWARE,
+    IncidentKind.MISSING_JOB,
     IncidentKind.NOTHING_EXECUTED,
     IncidentKind.INVISIBLE_DEVICE,
 }

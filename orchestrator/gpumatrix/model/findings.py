@@ -19,6 +19,10 @@ class FindingKind(StrEnum):
     NO_LONGER_RUN = "no_longer_run"
 
 
+#: The findings that fail a gate.
+BLOCKING = (FindingKind.NEW_FAILURE, FindingKind.SLOWER)
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """What a gate found out about a test by comparing base and head."""

@@ -23,6 +23,9 @@ class IncidentKind(StrEnum):
     TREE_CHANGED = "tree_changed"  # files were edited while the run was going
     UNDECIDED = "undecided"  # a gate could not tell whether some failures are new
     NO_LONGER_RUN = "no_longer_run"  # the matrix lets such findings block a gate
+    MISSING_JOB = "missing_job"  # a merge has no bundle for some of the tests
+    UNFINISHED_JOB = "unfinished_job"
+    UNEVEN_SHARDS = "uneven_shards"  # they did not run each test exactly once
     NOTE = "note"
     SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
 

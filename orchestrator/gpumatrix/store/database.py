@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from sqlalchemy import Connection, Engine, NullPool, QueuePool, Table, create_engine
 from sqlalchemy.exc import SQLAlchemyError
@@ -82,6 +83,12 @@ class Database:
                 # SQLite waits for the write lock only if it is asked for before any read.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    def within(self, connection: Connection) -> Database:
+        """This database, but all that is read and written belongs to one open transaction."""
+        joined: Any = copy.copy(self)
+        joined.reading = joined.writing = lambda: nullcontext(connection)
+        return cast(Database, joined)
 
     def compact(self) -> None:
         """Give free pages back to the file system. PostgreSQL reuses them by itself."""

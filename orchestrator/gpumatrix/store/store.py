@@ -108,6 +108,12 @@ class Store:
                     raise StoreError(f"run {run_id} was resumed elsewhere, so this driver stops")
             yield connection
 
+    @contextmanager
+    def transaction(self) -> Iterator[Store]:
+        """A store, for one thread, whose calls take effect together at the end, or not at all."""
+        with self.writing() as connection:
+            yield Store(self._database.within(connection))
+
     def compact(self) -> None:
         self._database.compact()
 

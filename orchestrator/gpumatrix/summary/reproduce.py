@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 import shlex
@@ -18,6 +19,8 @@ def reproduce(run: Run, result: Result) -> str:
 
     The suite and the variant bring their interpreter, variables, arguments and build.
     """
+    if of_job := run.request.get("by_target", {}).get(str(result.target)):
+        run = dataclasses.replace(run, request=of_job)
     request = run.request
     switches = [f"{name}={value}" for name, value in request.get("switches", {}).items()]
     words = ["env", *switches] if switches else []

@@ -28,6 +28,7 @@ from gpumatrix.model import (
     Track,
     Verdict,
 )
+from gpumatrix.model.findings import BLOCKING
 from gpumatrix.model.messages import Planned
 from gpumatrix.store.gate_queries import failed_in, recent_runs, results_for, timed_tests
 from gpumatrix.text import count
@@ -41,8 +42,8 @@ from gpumatrix.workflows.gate.selection import Ranking, affordable, unaffected
 from gpumatrix.workflows.gate.session_failures import SessionCheck
 from gpumatrix.workflows.gate.speed import SpeedCheck
 from gpumatrix.workflows.gate.tree import Tree
+from gpumatrix.workflows.merge.expected import alpha_share
 
-_BLOCKING = (FindingKind.NEW_FAILURE, FindingKind.SLOWER)
 _PASSES = (Outcome.PASSED, Outcome.XPASSED)
 _EAGER_RESTARTS = 8
 
@@ -84,20 +85,22 @@ class GateRun:
         self._allowance = Allowance(session.matrix.gate.alpha, seconds)
         self._processes: dict[ResultKey, Sequence[Planned]] = {}
         self._others: list[Finding] = []  # those that are about no result of the head
-        self._left_out = self._unaffected()
+        #: The suites that no changed path affects.
+        self.left_out = self._unaffected()
         self._judged: dict[ResultKey, Finding | None] = {}
 
     def run(self) -> Run:
         """The stored run of the head, with the gate's verdict."""
-        kept = [name for name in self._session.suites if name not in self._left_out]
+        kept = [name for name in self._session.suites if name not in self.left_out]
         job = Job(
             kind=RunKind.GATE,
             base_commit=self._tree.commit,
-            suites=kept if self._left_out else None,
+            suites=kept if self.left_out else None,
             first=lambda key: self._ranking(key.test),
             processes=self._processes,
         )
         self._execute(job, patience=1)
+        self._allowance.alpha *= alpha_share(self._session, self._run)
         self._base = Base(self._session, self._tree, self._run)
         self._failures = FailureCheck(
             self._session, self._base, self._allowance, self._processes, self._recent, self._say
@@ -122,14 +125,14 @@ class GateRun:
             if not self._stopped or self._has(FindingKind.NEW_FAILURE):
                 break
             self._execute(dataclasses.replace(job, resume=self._run.id), patience)
-        self._tell(notes.on_scope(self._session, self._base, self._run, self._left_out))
+        self._tell(notes.on_scope(self._session, self._base, self._run, self.left_out))
         self._tell([*notes.on_the_base(self._base)])
         if self._stopped:
             return
         sessions = SessionCheck(self._session, self._base, self._allowance, self._say)
         self._others += sessions.judge(self._run)
         lost = LostTests(self._session, self._base, self._run, self._session.sharding.elsewhere)
-        self._others += lost.findings(self._left_out)
+        self._others += lost.findings(self.left_out)
         benchmarks = results_for(self._store, self._run.id, timed_tests(self._store, self._run.id))
         self.speed.compare([r for r in benchmarks if sample_of(r)], self._allowance.alpha)
         self._look_for_fixes(
@@ -223,7 +226,7 @@ class GateRun:
         findings = self._findings()
         store.add_findings(run.id, findings)
         self._tell([*notes.on_findings(findings, self._blocks_lost, self._allowance.budget)])
-        blocking = sum(found.kind in _BLOCKING for found in store.findings(run.id))
+        blocking = sum(found.kind in BLOCKING for found in store.findings(run.id))
         unjudged = [r for r in self._went_wrong(with_attempts=False) if r.key not in self._judged]
         verdict = verdict_of(store, run.id, blocking, stopped=interrupted or bool(unjudged))
         now = time.time()
