@@ -20,3 +20,8 @@ MAX_ARTIFACTS = 256
 #: For one attempt of a test, and for a suite on one node.
 ARTIFACT_BYTES_AT_ONCE = 64 << 20
 ADOPTED_REASON = "Not explained yet."
+COMPILE_AHEAD = "before"
+#: A lease is put off for kernels that are compiled ahead, but for no longer than this.
+LONGEST_COMPILE_WAIT = 900.0
+KERNEL_CACHE_SIZE = "20G"
+SAVED_KERNELS = "1G"

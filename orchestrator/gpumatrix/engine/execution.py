@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+from gpumatrix.engine.compiling import Compiling
 from gpumatrix.engine.decisions import log_event, log_output
 from gpumatrix.engine.device_time import DeviceTimeTracker
 from gpumatrix.engine.fingerprinting import Fingerprinter
@@ -34,6 +35,9 @@ _QUEUED_AFTER = 3.0
 
 class Execution:
     """Runs one job to its end. It is used once, and only by the thread that made it."""
+
+    #: Its maker sets this before ``run``.
+    compiling: Compiling
 
     def __init__(
         self,
@@ -94,6 +98,7 @@ class Execution:
                 self._state.registry.nodes[device.node].send([m.Kill(worker)])
             raise
         finally:
+            self.compiling.stop()
             self._state.cluster.demand(())
         for recorder in self.recorders:
             recorder.close()
@@ -155,6 +160,7 @@ class Execution:
             self._held.discard(device.id)
             self.device_time.device(device.id, None, self._now)
         self._scheduler.remove_node(node.name)
+        self.compiling.lose(node.name)
         if lost:
             message = f"node {node.name} was lost ({node.reason}); its unfinished work was moved"
             self._buffer.tell(Incident(IncidentKind.NODE_LOST, message, log=node.log))
@@ -182,6 +188,8 @@ class Execution:
             for record in event.records:
                 for recorder in self.recorders:
                     recorder.take(launch, device, record)
+        else:
+            self.compiling.hear(event)
 
     def _worker_ended(self, worker: int) -> None:
         del self._workers[worker]
@@ -203,6 +211,8 @@ class Execution:
                 self._refusals.append(output)
             else:
                 self._command(output)
+        for acquire in self.compiling.advance(self._now):
+            self._acquire(acquire)
         for send, commands in self._outbox.items():  # first, so that no device waits for the store
             send(commands)
         self._outbox.clear()
@@ -218,19 +228,24 @@ class Execution:
             given = [i for one in self.recorders for i in one.instructions(start.launch, device)]
             self._send(device, start._replace(instructions=tuple(given)))
         elif isinstance(output, m.Release):
+            self.compiling.give_up(output.device)
             self._release(self._devices[output.device])
         elif isinstance(output, m.Acquire):
-            self._state.leased.add(output.device)
-            self.device_time.device(output.device, "queue", self._now)
-            self._send(self._devices[output.device], output)
+            if not self.compiling.puts_off(self._devices[output.device], output, self._now):
+                self._acquire(output)
         elif isinstance(output, m.Inspect):
             device = self._devices[output.device]
             self._send(device, self._launches.inspection(device))
-        elif not isinstance(output, m.Forget) and output.worker in self._workers:
+        elif not isinstance(output, m.Forget | m.Compile) and output.worker in self._workers:
             self._send(self._workers[output.worker], output)
 
     def _send(self, device: Device, command: m.Command) -> None:
         self._outbox[self._state.registry.nodes[device.node].send].append(command)
+
+    def _acquire(self, acquire: m.Acquire) -> None:
+        self._state.leased.add(acquire.device)
+        self.device_time.device(acquire.device, "queue", self._now)
+        self._send(self._devices[acquire.device], acquire)
 
     def _release(self, device: Device) -> None:
         self._state.leased.discard(device.id)
@@ -245,7 +260,8 @@ class Execution:
         }
         present = {device.hardware for device in usable.values()}
         served = {usable[device].hardware for device in self._held & usable.keys()}
-        waiting = {}
+        waiting = self.compiling.waiting()
+        served |= waiting.keys()
         for hardware in self._present:
             busy = self._scheduler.has_work(hardware)
             if hardware in present:

@@ -47,7 +47,7 @@ class Launches:
         if files is None and self._job.only is not None and self._job.own_files:
             # Running a few tests in many short processes must not import the whole suite.
             files = frozenset(file_of(test) for test in self._job.only[begin.target])
-        launch = self._launch(begin.target, self._settings.of(begin.target), device)
+        launch = self.of_target(begin.target, device)
         self.of_worker[begin.worker] = launch
         return m.Start(
             begin.worker,
@@ -60,6 +60,10 @@ class Launches:
             max(self.slots, number + 1),
             1 if begin.alone else device.workers,
         )
+
+    def of_target(self, target: Target, device: Device) -> m.Launch:
+        """How a worker would be started there."""
+        return self._launch(target, self._settings.of(target), device)
 
     def ended(self, worker: int) -> None:
         del self.of_worker[worker]

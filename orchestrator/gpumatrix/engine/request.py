@@ -40,6 +40,7 @@ class Request:
     fail_fast: bool = False
     autotune: str | None = None  # "full", "recorded" or "first"; by default the profile's
     in_order: bool = False  # all of a target's tests in one process, in the order of ``paths``
+    compile_ahead: str = defaults.COMPILE_AHEAD  # "before" the lease, "during" it, or "off"
     branch: str | None = None  # by default git's, or the one that the CI system names
     shard: str | None = None  # "2/4": this job runs the second of four parts of each target
     bundle: Path | None = None  # the command line writes the run there, for ``gpumatrix merge``

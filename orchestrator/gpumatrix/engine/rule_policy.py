@@ -65,6 +65,8 @@ class RulePolicy:
         self.own_part: Callable[[Target, list[Planned]], list[Planned]] | None = None
         #: With this set, a target's tests run in one process, in the order of these paths.
         self.order: Sequence[str] | None = None
+        #: Is told the ids that are going to run on a target.
+        self.on_selected: Callable[[Target, Collection[str]], None] | None = None
         self.rootdirs: dict[str, str] = {}
         #: Set once the run should stop.
         self.stop_reason: str | None = None
@@ -95,6 +97,8 @@ class RulePolicy:
                 self.settle(Settled(target, test, Outcome.SKIPPED))
             else:
                 runnable.append(test)
+        if self.on_selected:
+            self.on_selected(target, [test.id for test in runnable])
         first = self._job.first
         rank = (lambda test: first(ResultKey(target, test))) if first else None
         ordered = [

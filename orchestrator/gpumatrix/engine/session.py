@@ -18,6 +18,7 @@ from gpumatrix.engine import resume
 from gpumatrix.engine.autotuning import AutotuneRecorder, RecordedWinners, resolved
 from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
+from gpumatrix.engine.compiling import Compiling, Covered, checked_mode
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.fingerprinting import Fingerprinter
@@ -83,6 +84,7 @@ class Session:
         self._opened = time.monotonic()
         self.request = request = dataclasses.replace(request, root=request.root.resolve())
         self.matrix = _matrix_of(request)
+        checked_mode(request)
         self._plan = make_plan(request, self.matrix)
         self.request = request = resolved(request, self.matrix)
         self._winners = RecordedWinners()
@@ -91,6 +93,7 @@ class Session:
         self._with_store = with_store
         self._state = PoolState(DeviceRegistry(self.matrix, request.workers_per_device))
         self._sources: dict[Path, m.Source] = {}
+        self._covered: dict[str, Covered] = {}  # by a source's root
         self._watches: dict[Path, TreeWatch] = {}
         self._own_runs: set[int] = set()
         self._cleanup = contextlib.ExitStack()
@@ -206,6 +209,7 @@ class Session:
         if watch := self._watches.pop(root.resolve(), None):
             watch.close()
         if source := self._sources.pop(root.resolve(), None):
+            self._covered.pop(source.root, None)
             registry = self._state.registry
             for node in {device.node for device in registry}:
                 registry.nodes[node].send([m.Forget(source.root)])
@@ -387,6 +391,13 @@ class Session:
         )
         tuning = AutotuneRecorder(context, self._winners, self._state.registry)
         execution.recorders = [*recorders_for(context), tuning, self._state.gpu_seconds]
+        ahead = targets.chosen if collected is None else []
+        covered = self._covered.setdefault(source.root, {})
+        execution.compiling = Compiling(
+            context, self._state, ahead, launches.of_target, durations, done, covered
+        )
+        policy.on_selected = execution.compiling.selected
+        execution.recorders = [*execution.recorders, execution.compiling]
         buffer.label = tuning.labelled
         if fingerprinter:
             fingerprinter.sources.append(tuning.fingerprint)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gpumatrix.compat import StrEnum
 from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.compiling import Order
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.files import Artifact
 from gpumatrix.model.results import Phase
@@ -129,7 +130,15 @@ class Forget(NamedTuple):
     root: str
 
 
-Command = Acquire | Release | Inspect | Start | Describe | Assign | Recall | Kill | Forget
+class Compile(NamedTuple):
+    """About one target's kernels. It needs no lease, and is answered by ``Recorded``."""
+
+    process: int  # a number like a worker's
+    launch: Launch
+    order: Order
+
+
+Command = Acquire | Release | Inspect | Start | Describe | Assign | Recall | Kill | Forget | Compile
 
 
 # From an agent to the driver.

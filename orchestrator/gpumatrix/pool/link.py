@@ -115,7 +115,7 @@ class Link:
                     return
                 commands += more
             for command in commands:
-                launch = command.launch if isinstance(command, m.Start | m.Inspect) else None
+                launch = getattr(command, "launch", None)
                 if launch and launch.source.digest not in self._shipped:
                     self._ship(self._trees[str(launch.source.digest)])
             ray.get(self._actor.send.remote(commands), timeout=self._silence)

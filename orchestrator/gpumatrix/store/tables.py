@@ -399,3 +399,27 @@ suite_artifacts = Table(
     Column("digest", Text),
     _required("left_out"),
 )
+
+#: The specialisations of kernels that each test used when it last ran under a policy.
+kernel_uses = Table(
+    "kernel_uses",
+    metadata,
+    _key("suite", Text),
+    _key("variant", Text),
+    _key("hardware", Text),
+    _key("simulated", Boolean),
+    _key("autotune", Text),
+    _key("test", BigInteger),  # a digest of its id
+    _required("run_id", Integer),
+    _required("recorded", Double),
+    _required("uses"),  # JSON
+)
+
+#: What ``kernel_uses`` names by digest: a kernel's functions, or a specialisation's arguments.
+kernel_texts = Table(
+    "kernel_texts",
+    metadata,
+    _key("digest", Text),
+    _required("recorded", Double),
+    _required("text"),  # JSON
+)

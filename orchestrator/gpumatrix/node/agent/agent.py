@@ -24,6 +24,7 @@ from gpumatrix.model.files import ARTIFACTS_VARIABLE
 from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.agent import variables
 from gpumatrix.node.agent.artifacts import ArtifactCollector, folder_of
+from gpumatrix.node.agent.compilers import Compilers
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.inspection import examine
 from gpumatrix.node.agent.launcher import Launcher
@@ -75,6 +76,7 @@ class Agent:
         self._broken: str | None = None
         self._news = threading.Condition()
         self._relay = LogRelay(self._emit)
+        self._compilers = Compilers(self.host, self._emit)
         _log.debug("the agent is process %d, with its cache in %s", os.getpid(), self.host.cache)
         self._in_order = ThreadPoolExecutor(1)
         self._hashing = ThreadPoolExecutor(1)
@@ -109,6 +111,7 @@ class Agent:
         for server in self._servers.values():
             server.close()
         self._obey([m.Release(device) for device in self._devices])
+        await asyncio.to_thread(self._compilers.close)
         self.host.close()
         self._relay.close()
 
@@ -147,6 +150,8 @@ class Agent:
                 case m.Start():
                     self._workers[command.worker] = None
                     self._begin(self._supervise(command))
+                case m.Compile():
+                    self._compilers.obey(command)
                 case m.Forget(root):
                     self._forget(root)
                 case _:

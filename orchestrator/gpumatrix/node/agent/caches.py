@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpumatrix.errors import PoolError
+from gpumatrix import defaults
+from gpumatrix.errors import PoolError, UsageError
+
+#: In a node's environment: the size beyond which its least recently used kernels are removed.
+LIMIT_VARIABLE = "GPUMATRIX_KERNEL_CACHE_SIZE"
+_SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *([KMGT])(?:I?B)?")
 
 
 def cache_folder(environ: Mapping[str, str]) -> Path:
@@ -25,8 +31,8 @@ def cache_folder(environ: Mapping[str, str]) -> Path:
 def kernel_caches(environ: Mapping[str, str], cache: Path) -> dict[str, str]:
     """The variables that tell Triton and Inductor where to keep compiled kernels.
 
-    What plain pytest has compiled on this machine is not compiled again. Once the node has a
-    cache of its own it keeps to that one.
+    The folders that plain pytest has filled on this machine are used, until the node has a cache
+    of its own.
     """
     home = environ.get("TRITON_HOME") or environ.get("HOME") or os.path.expanduser("~")
     temp = environ.get("TMPDIR") or "/tmp"
@@ -39,6 +45,25 @@ def kernel_caches(environ: Mapping[str, str], cache: Path) -> dict[str, str]:
         name: str(usual if may_borrow and not own.exists() and _is_fit(usual, cache) else own)
         for name, (own, usual) in places.items()
     }
+
+
+def triton_cache(environ: Mapping[str, str], cache: Path) -> Path:
+    """Where this node's tests keep Triton's kernels, unless the matrix names another folder."""
+    return Path({**kernel_caches(environ, cache), **environ}["TRITON_CACHE_DIR"]).absolute()
+
+
+def kernel_cache_limit(environ: Mapping[str, str]) -> int:
+    return parse_size(environ.get(LIMIT_VARIABLE) or defaults.KERNEL_CACHE_SIZE, LIMIT_VARIABLE)
+
+
+def parse_size(text: str, place: str) -> int:
+    """Bytes, from "500M" or "1.5 GiB". Each unit is 1,024 of the one before."""
+    found = _SIZE.fullmatch(text.strip().upper())
+    size = int(float(found[1]) * 1024 ** (1 + "KMGT".index(found[2]))) if found else 0
+    if size < 1024:
+        hint = "give at least 1K, with a unit: K, M, G or T, such as 500M"
+        raise UsageError(f"{place}: cannot read the size {text[:80]!r}", hint)
+    return size
 
 
 def _is_fit(folder: Path, cache: Path) -> bool:
