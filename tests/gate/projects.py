@@ -39,7 +39,9 @@ class GitProject(Repo):
         super().write({name: None for name, text in files.items() if text is None})
 
     def gate(self, *arguments, hardware="cpu"):
-        return self.project.run("--base=main", f"--hardware={hardware}", *arguments, command="gate")
+        """Without reruns unless they are asked for: steady results count at face value."""
+        options = ["--base=main", f"--hardware={hardware}", "--rerun-budget=0"]
+        return self.project.run(*options, *arguments, command="gate")
 
     def branch(self, base, change):
         self.commit(base, "base")

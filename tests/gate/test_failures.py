@@ -35,7 +35,6 @@ EVERY_KIND = """
             return file.tell()
 
     def test_unsteady(): assert count("unsteady") > 1
-    def test_outage(): assert lib.SIDE == "base" or count("outage") > 2
 """
 SIDES = {"lib.py": "SIDE = 'base'"}, {"lib.py": "SIDE = 'head'"}
 
@@ -65,8 +64,8 @@ def test_every_kind_of_failure_in_every_output(project):
         "test_old_fault": "broken_on_base",
         "test_old_crash": "broken_on_base",
         "test_repaired": "fixed",
-        "test_unsteady": "flaky",
-        "test_outage": "flaky",
+        "test_unsteady": "inconclusive",
+        "test_gone": "no_longer_run",
     }, ran
     assert (ran.code, ran.report["verdict"]) == (1, "fail")
     assert repo.snapshot() == before

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.gate.projects import GitProject, findings
+from tests.gate.test_failures import rules
 
 # Each side counts its own calls over all processes, so that chance is the same in every try.
 LIB = """
@@ -39,9 +40,6 @@ TESTS = """
 
     def test_old_flake_that_looks_fixed():
         if (lib.turn("fixed") + 2 * HEAD) % 4 in (1, 2): raise OSError("unfixed")
-
-    def test_race_that_needs_a_repeat():
-        if HEAD and lib.turn("late") % 2 == 0: raise OSError("late")
 """
 POLLUTION = """
     import lib
@@ -49,17 +47,21 @@ POLLUTION = """
     def test_polluter(): lib.precise, lib.strict = lib.SIDE == "base", False
     def test_new_victim(): assert lib.precise
     def test_old_victim(): assert lib.strict
+
+    def test_race_that_needs_a_repeat():
+        if lib.SIDE == "head" and lib.turn("late") % 2 == 0: raise OSError("late")
 """
 NEW_TEST = "import lib\ndef test_new_flake(): assert lib.turn('new') % 2 == 0"
+QUICK = rules(suites={"s": {"env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}}, gate={"alpha": 0.2})
 BARE = ("--workers-per-device=1", "--", "-p", "no:cacheprovider")
 
 
 @pytest.fixture(scope="module")
 def ran(shared_project):
     repo = GitProject(shared_project)
-    base = SIDES[0] | {"test_a.py": TESTS, "test_b.py": POLLUTION}
+    base = SIDES[0] | QUICK | {"test_a.py": TESTS, "test_b.py": POLLUTION}
     repo.branch(base, SIDES[1] | {"test_new.py": NEW_TEST})
-    return repo.gate("--repeat=1", *BARE)
+    return repo.gate("--repeat=1", "--rerun-budget=600", *BARE)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_the_summary_gives_the_counts_and_the_polluter(ran):
 
 def test_an_open_answer_is_not_flaky_and_does_not_pass(repo):
     test = "import lib\ndef test_a(): assert lib.SIDE == 'base' or lib.turn('a') > 1"
-    repo.branch(SIDES[0] | {"test_a.py": test}, SIDES[1])
+    repo.branch(SIDES[0] | QUICK | {"test_a.py": test}, SIDES[1])
     ran = repo.gate("--rerun-budget=0", "--fix-search=0", *BARE)
     assert (ran.code, findings(ran)) == (3, {"test_a": "inconclusive"}), ran
     assert "Inconclusive failures, which may be new" in ran.out

@@ -60,7 +60,7 @@ def evidence_of_rise(pairs: Iterable[tuple[Tally, Tally]]) -> float:
 
     If both sides behave alike, it ever reaches ``1 / risk`` with a probability of at most ``risk``
     (Ville's inequality). A process goes badly if its rate is above a cut that the earlier pairs
-    have set. Each guess is then tried against its own mean, which is a fair bet at any common rate.
+    have set. Each guess is then tried against its own mean, which gains nothing at a common rate.
     """
     seen: Counter[tuple[bool, bool]] = Counter()
     ours = theirs = 0.0
