@@ -17,6 +17,7 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
+from gpumatrix.model.gpu_seconds import GpuSeconds, KernelSeconds
 from gpumatrix.text import printable
 from gpumatrix.workflows import history
 from tests.store.samples import NASTY, T0, add_run, result
@@ -65,6 +66,7 @@ def eventful(store, **more):
         "hardware": ("L4", "H100", "B200"),
         "rules": RULES,
         "time_spent": {"queue": 2.0, "startup": 8.0, "tests": 80.0, "idle": 10.0},
+        "gpu_seconds": GpuSeconds.divide(90, 80, [KernelSeconds("ops.matmul", 40, 20, 55)]),
         "request": {"reproduce": {"unit": ["--suite", "unit"]}, "pytest_args": ["-m", "not slow"]},
     }
     run = add_run(store, results, incidents, **defaults | more)
@@ -96,6 +98,7 @@ def hostile(store, text=NASTY, **more):
         IncidentKind.BAD_CARD, text, Verdict.INCOMPLETE, text, text, text, text, text
     )
     rule = {"id": text, "tests": [text], "expect": "fail", "reason": text, "link": text}
+    more.setdefault("gpu_seconds", GpuSeconds.divide(3, 2, [KernelSeconds(text, 1, 1, 1)]))
     return add_run(store, results, [incident], profile=text, branch=text, rules=(rule,), **more)
 
 

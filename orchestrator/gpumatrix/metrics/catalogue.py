@@ -14,6 +14,7 @@ from gpumatrix.store.rows import digest, safe
 MOST_PROFILES = 20
 MOST_BENCHMARKS = 2_000  # for each profile, counting each target and measurement
 MOST_OWNERS = 200  # for each profile
+MOST_KERNELS = 10  # for each profile
 MOST_SERIES = 30_000
 LONGEST_LABEL = 250
 
@@ -37,6 +38,11 @@ METRICS = {
     "last_success_timestamp_seconds": ("profile", "When the last run that passed ended."),
     "device_time_seconds": ("profile use", "Device time of the last run, by use."),
     "device_busy_ratio": ("profile", "Share of the held device time that went to tests."),
+    "run_autotune": ("profile policy", "1 for the last run's autotuning policy, 0 for the others."),
+    "gpu_held_seconds": ("profile", "How long the last run held its devices, summed over them."),
+    "gpu_time_seconds": ("profile use", "The held time by compiling, autotuning, tests and idle."),
+    "gpu_avoidable_seconds": ("profile", "The part of it that an autotuning policy would save."),
+    "kernel_time_seconds": ("profile kernel use", "Compiling and autotuning, of the top kernels."),
     "devices": ("profile hardware", "Devices of the last run."),
     "hardware_missing": ("profile hardware", "1 if planned hardware was absent or ran nothing."),
     "device_quarantined": ("profile hardware device", "1 for each bad card of the last run."),

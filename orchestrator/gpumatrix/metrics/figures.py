@@ -9,6 +9,7 @@ from itertools import chain
 from gpumatrix.metrics import catalogue
 from gpumatrix.metrics.catalogue import Sample, sample, target_labels, variant_label
 from gpumatrix.model import BenchmarkKey, IncidentKind, Outcome, Run, Verdict
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.store import Store, overview_queries, owner_queries, run_queries, track_queries
 from gpumatrix.store.run_queries import Measured
 from gpumatrix.summary.status import Grid, verdict_of
@@ -130,6 +131,19 @@ def _times(profile: str, run: Run) -> Iterator[Sample]:
     if (held := sum(spent.values()) - spent.get("queue", 0)) > 0:
         busy = spent.get("tests", 0) + spent.get("retries", 0)
         yield sample("device_busy_ratio", busy / held, profile)
+    yield from _gpu_seconds(profile, run)
+
+
+def _gpu_seconds(profile: str, run: Run) -> Iterator[Sample]:
+    if (seconds := run.gpu_seconds) is None:
+        return
+    yield from (sample("run_autotune", int(p is run.autotune), profile, p) for p in Autotune)
+    yield sample("gpu_held_seconds", seconds.held, profile)
+    yield sample("gpu_avoidable_seconds", seconds.avoidable, profile)
+    yield from (sample("gpu_time_seconds", s, profile, use) for use, s in seconds.by_use.items())
+    for one in seconds.kernels[: catalogue.MOST_KERNELS]:
+        yield sample("kernel_time_seconds", one.compiling, profile, one.kernel, "compiling")
+        yield sample("kernel_time_seconds", one.autotuning, profile, one.kernel, "autotuning")
 
 
 def _pool(profile: str, store: Store, run: Run, grid: Grid) -> Iterator[Sample]:

@@ -20,7 +20,7 @@ _RUN = "run started profile simulated commit branch"
 def _results(store: Store, run: Run) -> Iterator[Row]:
     for r in store.results(run.id, with_attempts=False):
         what = r.outcome, r.fails_run, r.rule, r.duration, r.message
-        yield r.suite, r.test, r.hardware, *what, r.variant
+        yield r.suite, r.test, r.hardware, *what, r.variant, r.autotune
 
 
 def _benchmarks(store: Store, run: Run) -> Iterator[Row]:
@@ -37,7 +37,10 @@ def _runs(store: Store, run: Run) -> Iterator[Row]:
 
 #: Each table's columns after those of the run, and its rows. A new column goes last.
 TABLES: dict[str, tuple[str, Callable[[Store, Run], Iterator[Row]]]] = {
-    "results": ("suite test hardware outcome fails_run rule duration message variant", _results),
+    "results": (
+        "suite test hardware outcome fails_run rule duration message variant autotune",
+        _results,
+    ),
     "benchmarks": (
         "suite test hardware measurement seconds tflops gbps roofline dtype flags variant",
         _benchmarks,

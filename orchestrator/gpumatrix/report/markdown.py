@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpumatrix.model import Target
+from gpumatrix.summary import gpu_seconds
 from gpumatrix.summary.run import SIMULATED, Entry, Summary
 from gpumatrix.summary.status import Grid, describe
 from gpumatrix.summary.wording import excerpt, one_line
@@ -79,6 +80,11 @@ def _blocks(summary: Summary, history: str) -> Iterator[str]:
         yield f"### Benchmarks{simulated}"
         yield table([[escape(cell) for cell in row] for row in summary.benchmark_table()], 2)
         yield f"And {summary.benchmarks_left_out:,} more." if summary.benchmarks_left_out else ""
+    if overview := gpu_seconds.overview(summary.run):
+        yield f"### GPU seconds{simulated}"
+        yield _bullets(overview)
+    if kernels := gpu_seconds.kernel_table(summary.run):
+        yield table([[escape(cell) for cell in row] for row in kernels], 1)
     spent = [f"Device time: {summary.time_spent()}"] if summary.time_spent() else []
     yield _details("Devices, versions and time", _bullets([*summary.versions, *spent]))
 

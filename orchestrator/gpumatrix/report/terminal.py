@@ -11,6 +11,7 @@ from rich.text import Text
 
 from gpumatrix.model import Run
 from gpumatrix.store import Store
+from gpumatrix.summary import gpu_seconds
 from gpumatrix.summary.run import SIMULATED, Entry, Summary
 from gpumatrix.summary.status import VERDICT_TONES, Grid, describe, is_running, verdict_of
 from gpumatrix.summary.wording import excerpt, moment, one_line
@@ -61,10 +62,11 @@ def _lines(summary: Summary, history: str) -> Iterator[Text]:
         yield from _left_out(section.left_out)
     if summary.benchmarks:
         yield from _heading("Benchmarks" + (" (SIMULATED)" if summary.run.simulated else ""))
-        header, *rows = summary.benchmark_table()
-        table = [[Text(word, "dim") for word in header], *([Text(c) for c in row] for row in rows)]
-        yield from aligned(table, right_from=2)
+        yield from _table(summary.benchmark_table(), right_from=2)
         yield from _left_out(summary.benchmarks_left_out)
+    if kernels := gpu_seconds.kernel_table(summary.run):
+        yield from _heading("Costliest kernels, in GPU seconds")
+        yield from _table([[one_line(cell) for cell in row] for row in kernels], right_from=1)
     if history:
         yield Text()
         yield from (Text(line) for line in history.strip("\n").split("\n"))
@@ -75,6 +77,7 @@ def _lines(summary: Summary, history: str) -> Iterator[Text]:
     yield from (Text(one_line(note)) for note in summary.notes)
     if spent := summary.time_spent():
         yield Text(one_line(f"Device time: {spent}"), "dim")
+    yield from (Text(line, "dim") for line in gpu_seconds.overview(summary.run))
     verdict = summary.verdict.upper() + (" (SIMULATED)" if summary.run.simulated else "")
     style = f"bold {STYLES[VERDICT_TONES[summary.verdict]]}"
     yield Text.assemble((verdict, style), ": ", summary.conclusion())
@@ -83,6 +86,12 @@ def _lines(summary: Summary, history: str) -> Iterator[Text]:
 def _heading(title: str) -> Iterator[Text]:
     yield Text()
     yield Text(title, "bold underline")
+
+
+def _table(cells: list[list[str]], right_from: int) -> Iterator[Text]:
+    header, *rows = cells
+    table = [[Text(word, "dim") for word in header], *([Text(c) for c in row] for row in rows)]
+    yield from aligned(table, right_from=right_from)
 
 
 def _left_out(number: int) -> Iterator[Text]:

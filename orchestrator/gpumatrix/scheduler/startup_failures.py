@@ -121,6 +121,7 @@ def incidents_of(worker: Worker, exited: Exited) -> list[Incident]:
             test=stray.test,
         )
         for stray in exited.strays
+        if exited.end is not End.STOPPED  # they were cut off with it, such as its compilers
     ]
     if exited.invisible:
         message = f"tests skipped because their {target.hardware} is invisible: {exited.invisible}"

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from gpumatrix.model import Outcome, Result, ResultKey, Target, Track
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.store import rows
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.tables import TEST_COLUMNS, results, runs, tallies, tests
-from gpumatrix.store.track_queries import in_history
+from gpumatrix.store.track_queries import in_history, under
 
 
 class Past(NamedTuple):
@@ -24,13 +25,20 @@ class Past(NamedTuple):
 
 
 def past_runs(
-    connection: Connection, track: Track, limit: int, *, until: int | None = None
+    connection: Connection,
+    track: Track,
+    limit: int,
+    *,
+    until: int | None = None,
+    policy: Autotune | None = None,
 ) -> list[Past]:
     """A track's history, newest first."""
     c = runs.c
     ids = select(c.id).where(in_history(track)).order_by(c.id.desc()).limit(limit)
     if until is not None:
         ids = ids.where(c.id <= until)
+    if policy is not None:
+        ids = ids.where(under(policy))
     query = select(c.id, c.pruned).where(c.id.in_(ids)).order_by(c.id.desc())
     return [Past(*row) for row in connection.execute(query)]
 

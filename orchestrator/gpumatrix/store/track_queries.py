@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, and_, func, not_, or_, select
 
 from gpumatrix.model import ProfileLabel, Run, RunKind, Track
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.tracks import DEFAULT_PROFILE, NO_BRANCH, choose_main_branch
 from gpumatrix.store.rows import safe
 from gpumatrix.store.tables import runs
@@ -41,6 +42,14 @@ def like(run: Run) -> ColumnElement[bool]:
         return on_track(Track.of(run))
     whole = REPRESENTATIVE if run.is_representative else not_(REPRESENTATIVE)
     return and_(on_track(Track.of(run)), whole)
+
+
+def under(policy: Autotune) -> ColumnElement[bool]:
+    """A condition on ``runs``. Outcomes are compared only among runs of one autotuning policy.
+
+    Speed needs no such condition, since every benchmark runs under ``full``.
+    """
+    return _c.autotune == str(policy)
 
 
 def labelled(label: ProfileLabel, main_branch: str) -> ColumnElement[bool]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gpumatrix.model import BAD_OUTCOMES, Outcome, Run, RunKind, Target, Verdict
+from gpumatrix.model.autotune import Autotune
 from gpumatrix.store import Store
 from gpumatrix.store.run_queries import Tally, tallies_of
 from gpumatrix.summary import wording
@@ -53,6 +54,8 @@ def describe(run: Run) -> str:
     parts = [f"{'Gate' if run.kind is RunKind.GATE else 'Run'} {run.id}"]
     if run.profile:
         parts.append(f"profile {run.profile}")
+    if run.autotune is not Autotune.FULL:
+        parts.append(f"autotune {run.autotune}")
     if run.partial:
         parts.append("partial")
     if run.commit:

@@ -104,7 +104,9 @@ def skipped_everywhere(store: Store, run_id: int) -> list[tuple[str, str]]:
 
 
 def _earlier(connection: Connection, run: Run, last: int) -> list[queries.Past]:
-    return queries.past_runs(connection, Track.of(run), last - 1, until=run.id - 1)
+    return queries.past_runs(
+        connection, Track.of(run), last - 1, until=run.id - 1, policy=run.autotune
+    )
 
 
 def _with_speed(summary: Summary, connection: Connection, run: Run, oldest: int) -> Summary:
