@@ -123,7 +123,7 @@ def test_from_real_runs_to_panels_and_a_firing_alert(project, tmp_path):
     project.write({"hardware_matrix.yaml": MATRIX, "test_speed.py": SPEED})
     project.write({"test_unit.py": UNIT.format(limit=3)})
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org"]
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+    for arguments in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "first"]):
         subprocess.run([*git, *arguments], cwd=project.root, check=True)
     location = str(project.root / ".gpumatrix")
     with Store.open(location) as store:

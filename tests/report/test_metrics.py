@@ -12,7 +12,9 @@ from gpumatrix.errors import UsageError
 from gpumatrix.metrics import catalogue
 from gpumatrix.metrics.exporter import Exporter
 from gpumatrix.model import Measurement, RunKind
+from gpumatrix.model.owners import Ownership
 from gpumatrix.store import Store
+from gpumatrix.store.owner_queries import add_owners
 from gpumatrix.text import printable
 from tests.report import scenes
 from tests.report.helpers import Figures, cli, fetch, prometheus, pushgateway, query
@@ -119,6 +121,9 @@ def test_an_exporter_sees_each_new_run(store):
 def test_every_metric_passes_promtool_and_is_in_the_manual(store, pytestconfig):
     scenes.nightlies(store), scenes.eventful(store), scenes.gate(store), add_running(store)
     scenes.hostile(store)
+    for outcome in ("passed", "failed"):
+        run = add_run(store, [result(outcome=outcome)], profile="owned")
+        add_owners(store, run.id, [Ownership("unit", "t.py", "@org/team")])
     text = Exporter().scrape(store)
     subprocess.run([program("promtool"), "check", "metrics"], input=text, check=True)
     names = {f"gpumatrix_{name}" for name in catalogue.METRICS}
