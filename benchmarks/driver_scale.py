@@ -25,7 +25,7 @@ from gpumatrix import Outcome, Request
 from gpumatrix.cli.publish import Outputs, publish
 from gpumatrix.devices.inventory import Inventory
 from gpumatrix.engine import Session
-from gpumatrix.model import Device
+from gpumatrix.model import Device, controller
 from gpumatrix.model import messages as m
 from gpumatrix.pool.events import NodeUp
 
@@ -57,8 +57,12 @@ class SimulatedPool:
                 yield m.Leased(device, ticket)
             case m.Inspect():
                 yield m.Inspected(command.device, None)
+            case m.Start(worker, role=m.Role.CONTROLLER):
+                yield m.Told(worker, controller.Opened(listens=False, coverage=None))
             case m.Start():
                 yield m.Ready(command.worker, command.launch.facts)
+            case m.Tell(worker, controller.Close()):
+                yield from (m.Told(worker, controller.Closed("")), m.Exited(worker))
             case m.Describe(worker):
                 yield m.Collected(worker, [self._planned(n) for n in range(self._tests)])
             case m.Recall(worker):

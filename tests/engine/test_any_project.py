@@ -215,11 +215,3 @@ def test_a_run_says_so_when_git_cannot_tell_its_commit(joined):
     ran = joined.run("--hardware", "B200")
     assert ran.code == 0
     assert "without its commit: git: " in ran.incidents("note")[0]["message"]
-
-
-def test_a_run_says_so_when_pytest_is_asked_for_a_report_that_it_will_not_write(joined):
-    report = joined.notes / "pytest.xml"
-    joined.write({"test_a.py": "def test_a(): pass"})
-    ran = joined.run("--hardware", "B200", "--", f"--junitxml={report}")
-    assert (ran.code, report.exists()) == (0, False)
-    assert "--junitxml has no effect here: use gpumatrix's --junit" in ran.out

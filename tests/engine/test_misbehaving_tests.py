@@ -52,9 +52,6 @@ def test_killed():
 def test_exit_zero():
     os._exit(0)
 
-def test_pytest_exit():
-    pytest.exit("enough")
-
 def test_kills_its_group():
     os.killpg(0, signal.SIGHUP)
 
@@ -156,7 +153,6 @@ def test_each_test_has_its_own_outcome(ran):
         "test_abort": "crashed",
         "test_killed": "crashed",
         "test_exit_zero": "crashed",
-        "test_pytest_exit": "crashed",
         "test_kills_its_group": "crashed",
         "test_child_comes_back": "passed",
         "test_killed_once": "passed",
@@ -184,7 +180,6 @@ def test_each_test_has_its_own_outcome(ran):
         ("test_abort", "SIGABRT", ["in test_abort"]),
         ("test_killed", "SIGKILL", []),
         ("test_exit_zero", "status 0", []),
-        ("test_pytest_exit", "enough", []),
         ("test_holds_the_gil", "after 3 s", ["in test_holds_the_gil"]),
         ("test_fixture_hangs", "after 3 s", ["in stuck"]),
         ("test_faults_and_passes", "device-side assert", []),

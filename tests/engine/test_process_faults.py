@@ -19,10 +19,10 @@ def test_dozens_of_crashes_in_a_row(joined):
     assert Counter(ran.outcomes().values()) == {"crashed": 24, "passed": 6}
 
 
-def test_an_abort_at_exit_is_reported_and_the_results_are_kept(joined):
+def test_an_abort_at_exit_fails_the_run_and_the_results_are_kept(joined):
     joined.write({"test_a.py": "import atexit, os\ndef test_a(): atexit.register(os.abort)"})
     ran = joined.run(*CPU)
-    assert ran.outcomes() == {"test_a": "passed"}
+    assert (ran.code, ran.outcomes()) == (1, {"test_a": "passed"})
     assert "SIGABRT" in ran.incidents("process_died")[0]["message"]
     assert "SIGABRT" in ran.out
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from gpumatrix.engine.compiling import Compiling
+from gpumatrix.engine.controllers import Controllers, Scope
 from gpumatrix.engine.decisions import log_event, log_output
 from gpumatrix.engine.device_time import DeviceTimeTracker
 from gpumatrix.engine.fingerprinting import Fingerprinter
@@ -18,7 +19,7 @@ from gpumatrix.engine.recorders import Recorder
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
-from gpumatrix.engine.sinks import Sink
+from gpumatrix.engine.sinks import Sink, StoreSink
 from gpumatrix.errors import UsageError
 from gpumatrix.model import BAD_OUTCOMES, Device, Incident, IncidentKind, Target, Verdict
 from gpumatrix.model import messages as m
@@ -76,6 +77,9 @@ class Execution:
         self._now = time.monotonic()
         self._stop_deadline: float | None = None
         self._refusals: list[state.Refused] = []
+        scope = Scope.of(request, job, stored=isinstance(sink, StoreSink))
+        self._controllers = Controllers(scope, pool_state.ids, self._send, buffer.tell)
+        buffer.watchers.append(self._controllers.settled)
 
     def run(
         self,
@@ -87,14 +91,17 @@ class Execution:
         for target in targets:
             _log.info("%s is planned", target[0])
             self._scheduler.add_target(*target)
+            self._controllers.add_target(target[0])
             self._present[target[0].hardware] = self._served[target[0].hardware] = self._now
         self._join(list(self._state.registry))
         for name in self._state.leased - self._devices.keys() - self._state.quarantined:
             self._release(self._state.registry.devices[name])  # kept from an earlier job
         try:
             self._loop()
+            self._controllers.conclude(self._stop_deadline is not None, self._buffer.incomplete)
+            self._carry_out()
         except BaseException:
-            for worker, device in self._workers.items():
+            for worker, device in (self._workers | self._controllers.running).items():
                 self._state.registry.nodes[device.node].send([m.Kill(worker)])
             raise
         finally:
@@ -116,8 +123,12 @@ class Execution:
             self._carry_out()
             if self._policy.stop_reason and self._stop(self._policy.stop_reason):
                 self._carry_out()
-            if self._scheduler.done or self._now > (self._stop_deadline or self._now):
+            if self._now > (self._stop_deadline or self._now):
                 return
+            if self._scheduler.done:
+                if self._controllers.close():
+                    return
+                self._carry_out()
             for event in self._state.events(_TICK):
                 self._now = time.monotonic()
                 if isinstance(event, list):
@@ -127,11 +138,18 @@ class Execution:
                 elif isinstance(event, m.Recorded):
                     self._take(event)
                 else:
-                    for recorder in self.recorders:
-                        event = recorder.amend(event)
-                    self._note(event)
-                    self._scheduler.handle(event, self._now)
+                    self._handle(event)
             self._now = time.monotonic()
+
+    def _handle(self, event: m.Event) -> None:
+        passed_on = self._controllers.take(event)
+        if self._controllers.stop_reason:
+            self._stop(self._controllers.stop_reason)
+        if passed_on is not None:
+            for recorder in self.recorders:
+                passed_on = recorder.amend(passed_on)
+            self._note(passed_on)
+            self._scheduler.handle(passed_on, self._now)
 
     def _stop(self, reason: str) -> bool:
         if self._stop_deadline is not None:
@@ -160,6 +178,7 @@ class Execution:
             self._held.discard(device.id)
             self.device_time.device(device.id, None, self._now)
         self._scheduler.remove_node(node.name)
+        self._controllers.lose(node.name)
         self.compiling.lose(node.name)
         if lost:
             message = f"node {node.name} was lost ({node.reason}); its unfinished work was moved"
@@ -226,6 +245,7 @@ class Execution:
             self.device_time.worker_began(output.worker, share, output.is_retry, self._now)
             start = self._launches.start(output, device)
             given = [i for one in self.recorders for i in one.instructions(start.launch, device)]
+            start = self._controllers.begin(start, device, output.is_retry)
             self._send(device, start._replace(instructions=tuple(given)))
         elif isinstance(output, m.Release):
             self.compiling.give_up(output.device)
@@ -282,6 +302,7 @@ class Execution:
                 waiting[hardware] = "waiting for a device that other work holds"
         absent = (self._accelerators.get(hardware) for hardware in waiting.keys() - present)
         self._state.cluster.demand({name for name in absent if name})
+        self._controllers.flush()
         self._flush(waiting)
 
     def _flush(self, waiting: Mapping[str, str] = {}) -> None:

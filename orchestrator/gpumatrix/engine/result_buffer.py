@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
 from gpumatrix.engine.sinks import Sink
-from gpumatrix.model import Incident, Outcome, Result, ResultKey, Target
+from gpumatrix.model import Incident, Outcome, Result, ResultKey, Target, Verdict
 
 _BATCH = 2000
 # A flood of different incidents, such as a stray process for each test, is cut off here.
@@ -33,6 +33,10 @@ class ResultBuffer:
         #: Confirmed failures. Whoever shows them empties the list.
         self.failing: list[Result] = []
         self.executed = False
+        #: Whether an incident says that a part of the job could not be done.
+        self.incomplete = False
+        #: Each is shown every result.
+        self.watchers: list[Callable[[Result], None]] = []
         #: Adds to each result what only the job's recorders know.
         self.label: Callable[[Result], Result] = lambda result: result
 
@@ -51,6 +55,8 @@ class ResultBuffer:
     def add(self, result: Result) -> None:
         """A test that went wrong may get a second result, if its card proves to be bad."""
         self._results.append(self.label(result))
+        for watcher in self.watchers:
+            watcher(result)
         counts = self.counts[result.hardware]
         if self._revisable and (earlier := self._revisable.pop(result.key, None)):
             counts[earlier] -= 1
@@ -70,6 +76,7 @@ class ResultBuffer:
         """An incident that repeats an earlier one is dropped."""
         key = (incident.kind, incident.message, incident.hardware, incident.suite, incident.variant)
         kind = (incident.kind, incident.effect)
+        self.incomplete |= incident.effect is Verdict.INCOMPLETE
         if key not in self._told and self._told_of[kind] < _INCIDENTS_OF_A_KIND:
             self._told.add(key)
             self._told_of[kind] += 1

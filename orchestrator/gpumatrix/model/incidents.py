@@ -18,6 +18,9 @@ class IncidentKind(StrEnum):
     SETUP_FAILED = "setup_failed"
     CANNOT_START = "cannot_start"
     PROCESS_DIED = "process_died"
+    SESSION_FAILED = "session_failed"  # pytest fails for something beside its tests
+    NOT_JUDGED = "not_judged"  # a check that plain pytest makes could not be made in full
+    PYTEST_OUTPUT = "pytest_output"  # its log holds the warnings, and the summaries of plugins
     STRAY_PROCESS = "stray_process"
     STOPPED = "stopped"
     TREE_CHANGED = "tree_changed"  # files were edited while the run was going

@@ -6,7 +6,7 @@ A *worker* is one pytest process, known by a number that is never used twice in 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpumatrix.compat import StrEnum
 from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
@@ -87,6 +87,14 @@ class Inspect(NamedTuple):
     launch: Launch | None = None  # where the canary runs
 
 
+class Role(StrEnum):
+    """What a pytest process is to the others of its target."""
+
+    ALONE = "alone"  # a worker that waits for no controller
+    WORKER = "worker"
+    CONTROLLER = "controller"  # it runs no test, and holds no lease
+
+
 class Start(NamedTuple):
     worker: int
     launch: Launch
@@ -98,6 +106,8 @@ class Start(NamedTuple):
     numbers: int
     sharing: int  # processes that may share the device
     instructions: tuple[object, ...] = ()  # from the job's recorders
+    role: Role = Role.ALONE
+    judged: bool = False  # whether its session counts, and not only its tests
 
 
 class Describe(NamedTuple):
@@ -124,6 +134,13 @@ class Kill(NamedTuple):
     worker: int
 
 
+class Tell(NamedTuple):
+    """Carries a message of ``model.controller`` to a process."""
+
+    worker: int
+    message: Any
+
+
 class Forget(NamedTuple):
     """End the fork servers of a source tree."""
 
@@ -138,7 +155,19 @@ class Compile(NamedTuple):
     order: Order
 
 
-Command = Acquire | Release | Inspect | Start | Describe | Assign | Recall | Kill | Forget | Compile
+Command = (
+    Acquire
+    | Release
+    | Inspect
+    | Start
+    | Describe
+    | Assign
+    | Recall
+    | Kill
+    | Tell
+    | Forget
+    | Compile
+)
 
 
 # From an agent to the driver.
@@ -198,6 +227,7 @@ class Finished(NamedTuple):
     properties: Mapping[str, str] = {}
     signature: FailureSignature | None = None
     artifacts: tuple[Artifact, ...] = ()  # filled in by the driver
+    reports: bytes = b""  # for the controller
 
     def attempt(self, device: str, facts: Facts | None) -> Attempt:
         return Attempt(
@@ -230,6 +260,13 @@ class Recorded(NamedTuple):
 
     worker: int
     records: tuple[object, ...]
+
+
+class Told(NamedTuple):
+    """Carries a message of ``model.controller`` from a process. The scheduler does not see it."""
+
+    worker: int
+    message: Any
 
 
 class BatchWanted(NamedTuple):
@@ -296,4 +333,5 @@ Event = (
     | Returned
     | Exited
     | Recorded
+    | Told
 )

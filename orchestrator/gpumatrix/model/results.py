@@ -45,6 +45,7 @@ class Phase(StrEnum):
     SETUP = "setup"
     CALL = "call"
     TEARDOWN = "teardown"
+    SHARED_TEARDOWN = "shared teardown"  # of its class, its module or the session
 
 
 class Discount(StrEnum):

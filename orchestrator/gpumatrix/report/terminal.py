@@ -18,6 +18,7 @@ from gpumatrix.summary.wording import excerpt, moment, one_line
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 _LOG_LINES = 24
+_WHOLE_LINES = 600
 _ENTRIES_WITH_LOGS = 5
 
 
@@ -110,7 +111,10 @@ def _entry(entry: Entry, with_log: bool) -> Iterator[Text]:
         yield Text(f"    - and {entry.more_tests:,} more", "dim")
     if entry.owners:
         yield Text(f"    owned by {one_line(', '.join(entry.owners))}")
-    if with_log:
+    if entry.whole_log:
+        for line in excerpt(entry.log, head=_WHOLE_LINES // 2, tail=_WHOLE_LINES // 2):
+            yield Text(f"    | {line}".rstrip())
+    elif with_log:
         for line in excerpt(entry.log, head=_LOG_LINES // 3, tail=_LOG_LINES * 2 // 3):
             yield Text(f"    | {line}".rstrip(), "dim")
     if entry.command:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from gpumatrix.model import Attempt, Outcome, Target
 from gpumatrix.model.failure import cause_of
 from gpumatrix.model.messages import Planned
-from gpumatrix.model.results import Discount
+from gpumatrix.model.results import Discount, Phase
 from gpumatrix.scheduler.diagnosis import (
     Conclusion,
     PolluterSearch,
@@ -107,7 +107,8 @@ class RetryTracker:
             return
         self._failed_on[attempt.device][case] = None
         failure = self._open[case] = _Failure(case, ran, len(ran), seconds)
-        if not (self._limits.retries and self._policy.wants_retry(case.planned, attempt)):
+        retriable = self._limits.retries and attempt.phase is not Phase.SHARED_TEARDOWN
+        if not (retriable and self._policy.wants_retry(case.planned, attempt)):
             self._settle(case, conclude(case))
             return
         cause, target = cause_of(attempt.outcome, signature), case.queue.target

@@ -139,7 +139,7 @@ class Scheduler:
         elif worker := self._workers.by_id.get(event.worker):
             if isinstance(event, m.Exited):
                 self._on_exit(worker, event)
-            elif not self._stopped and not isinstance(event, m.Recorded):
+            elif not self._stopped and not isinstance(event, m.Recorded | m.Told):
                 self._on_worker_event(worker, event)
         self._quarantine_suspects()
 

@@ -129,7 +129,8 @@ def incidents_of(worker: Worker, exited: Exited) -> list[Incident]:
     abnormal = exited.end not in (End.CLEAN, End.STOPPED, End.LOST)
     if abnormal and exited.stage is Stage.EXIT:
         message = f"at exit, after its tests had finished, pytest {exited.message}"
-        found.append(incident(IncidentKind.PROCESS_DIED, message, log=exited.log))
+        effect = Verdict.PASS if worker.rerun else Verdict.FAIL  # plain pytest has no retries
+        found.append(incident(IncidentKind.PROCESS_DIED, message, effect=effect, log=exited.log))
     elif exited.end is End.KILLED:
         message = "a pytest process was killed from outside, perhaps for the node's memory"
         found.append(incident(IncidentKind.PROCESS_DIED, message))

@@ -41,6 +41,7 @@ class Entry:
     command: str = ""
     cause: str | None = None  # finds the whole group of failures
     rule: str | None = None
+    whole_log: bool = False  # it is there to be read, and no excerpt will do
     owners: Sequence[str] = ()  # of the named tests
 
 
@@ -52,6 +53,7 @@ class SectionKind(Enum):
     FLAKY = auto()
     INCIDENTS = auto()
     NOT_RUN = auto()
+    PYTEST_OUTPUT = auto()
     FINDINGS = auto()  # a gate's, of one kind
     SCOPE = auto()  # what a gate checked
 
@@ -88,12 +90,15 @@ class Summary:
         run = store.run(run_id)
         grid = Grid.load(store, run)
         incidents = [i for i in store.incidents(run_id) if i.kind is not IncidentKind.SCOPE]
+        printed = [i for i in incidents if i.kind is IncidentKind.PYTEST_OUTPUT]
+        incidents = [i for i in incidents if i.kind is not IncidentKind.PYTEST_OUTPUT]
         sections = [
             _failures(store, run, grid, limit),
             _stale_rules(store, run, limit),
             _flaky(store, run, grid, limit),
             _incidents(incidents, limit),
             _not_run(store, run, limit),
+            _pytest_output(printed, limit),
         ]
         notes = _labels(store, run, limit) + _rules_at_work(grid, limit)
         if store.is_pruned(run_id):
@@ -272,6 +277,18 @@ def _incident(same: Sequence[Incident]) -> Entry:
     if first.kind is IncidentKind.NOTE and first.effect is Verdict.PASS:
         tone = "plain"
     return Entry(headline, tone, first.message, tests[:3], max(0, len(tests) - 3), first.log)
+
+
+def _pytest_output(printed: Sequence[Incident], limit: int) -> Section:
+    """Targets that printed the same share an entry."""
+    places: dict[str, list[str]] = defaultdict(list)
+    for incident in printed:
+        places[incident.log].append(str(incident.target).removeprefix("suite "))
+    entries = [
+        Entry(wording.listed(where), log=text, whole_log=True) for text, where in places.items()
+    ]
+    left_out = max(0, len(entries) - limit)
+    return Section(SectionKind.PYTEST_OUTPUT, "From pytest", entries[:limit], left_out)
 
 
 def _not_run(store: Store, run: Run, limit: int) -> Section:

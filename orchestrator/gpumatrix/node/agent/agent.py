@@ -159,7 +159,7 @@ class Agent:
         if any(isinstance(command, m.Acquire) for command in commands):
             self._leases.update()
 
-    def _tell_worker(self, command: m.Assign | m.Describe | m.Recall | m.Kill) -> None:
+    def _tell_worker(self, command: m.Assign | m.Describe | m.Recall | m.Kill | m.Tell) -> None:
         worker = self._workers.get(command.worker)
         if worker is None or worker.exited.done():
             if isinstance(command, m.Kill) and worker is None and command.worker in self._workers:
@@ -169,8 +169,8 @@ class Agent:
             worker.kill()
         elif isinstance(command, m.Recall):
             worker.recall()
-        else:
-            worker.send(command)
+        elif not isinstance(command, m.Tell) or isinstance(worker, Supervisor):
+            worker.send(command)  # type: ignore[arg-type]  # a launcher's ranks are told nothing
 
     def _begin(self, work: Coroutine[None, None, None]) -> None:
         task = self._loop.create_task(work)
@@ -307,7 +307,8 @@ class Agent:
         worker = Supervisor(start, spawn.source.root, self._emitter(spawn), on_imports)
         self._workers[start.worker] = worker
         worker.exited.add_done_callback(lambda _: server.give_up() if worker.overdue else None)
-        fds = [*worker.fds, *map(os.dup, self._leases.fds(start.devices))]
+        leased = () if start.role is m.Role.CONTROLLER else start.devices
+        fds = [*worker.fds, *map(os.dup, self._leases.fds(leased))]
         try:
             await asyncio.to_thread(server.spawn, spawn, fds)
         finally:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpumatrix.model import Outcome
+from gpumatrix.model.controller import Closed, SessionFailure
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.messages import (
     Assign,
@@ -28,6 +29,8 @@ from gpumatrix.model.messages import (
     Stage,
     Start,
     Stray,
+    Tell,
+    Told,
 )
 from gpumatrix.node.agent.death import signature_of_death
 from gpumatrix.node.agent.live_output import LiveOutput
@@ -43,6 +46,7 @@ from gpumatrix.node.process.wire import (
     ProcessEnded,
     ProcessStarted,
     Started,
+    Waiting,
     frame,
 )
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT, Output, head_and_tail, last_error
@@ -53,7 +57,6 @@ _ESCALATION = ((STACK_SIGNAL, 0.3), (signal.SIGTERM, 2.0), (signal.SIGKILL, 60.0
 _BUSY_SERVER = 60.0  # more, before it is born: its server may be importing
 _LONGEST_EXIT = 60.0
 _PYTEST_USAGE_ERROR = 4
-_PYTEST_CODES = (0, 1, 5)  # passed, failed, nothing collected
 # The frames of a stack dump that are the same for every test.
 _PLUMBING = re.compile(
     r'(?m)^(?:  File "(?:<string>|.*/(?:_pytest|pluggy|gpumatrix/(?:node|plugin))/.*)"'
@@ -101,6 +104,7 @@ class Supervisor:
         self._captures: list[int] = []
         self._unsent = b""
         self._started = False
+        self._log_wanted = False  # even if it ends cleanly
         self._end: End | None = None
         self._invisible: str | None = None
         self._history: list[tuple[float, str]] = []
@@ -111,12 +115,12 @@ class Supervisor:
         self._loop.add_reader(self._channel, self._read_channel)
         self._loop.add_reader(self._pipe, self._read_output)
 
-    def send(self, command: Assign | Describe) -> None:
+    def send(self, command: Assign | Describe | Tell) -> None:
         if isinstance(command, Assign):
             os.write(self._token_writer, bytes(len(command.tests)))
         self._unsent += frame(command)
         self._flush()
-        if self._end is None:
+        if self._end is None and not isinstance(command, Tell):
             self._deadline = time.monotonic() + self._allowance
 
     def recall(self) -> None:
@@ -206,6 +210,12 @@ class Supervisor:
                     self._captures.extend(os.open(path, os.O_RDONLY) for path in paths)
             case Preload():
                 self._on_imports(message)
+            case Waiting(waits):
+                if self._end is None:
+                    self._deadline = None if waits else time.monotonic() + self._allowance
+            case Told(_, told):
+                self._log_wanted |= isinstance(told, SessionFailure | Closed)
+                self._emit(message)
             case Leaving(invisible):
                 self._invisible = invisible
                 self._enter(Stage.EXIT, None, min(launch.collect_timeout, _LONGEST_EXIT))
@@ -287,7 +297,7 @@ class Supervisor:
             self._stage,
             subject,
             clip(message, MESSAGE_LIMIT),
-            log if end is not End.CLEAN else "",
+            log if end is not End.CLEAN or self._log_wanted else "",
             self._since,
             time.time() - self._since,
             tuple(Stray(clean(c, 200), test or self._test_at(at)) for c, test, at in ended.strays),
@@ -306,9 +316,9 @@ class Supervisor:
     def _cause(self, code: int, log: str, subject: str | None) -> tuple[End, str]:
         if self._end is not None:
             return self._end, f"timed out after {self._allowance:g} s"
-        if self._stage is Stage.EXIT and code in _PYTEST_CODES:
+        if self._stage is Stage.EXIT and code == 0:
             return End.CLEAN, ""
-        if code == _PYTEST_USAGE_ERROR and self._stage is not Stage.TEST:
+        if code == _PYTEST_USAGE_ERROR and self._stage not in (Stage.TEST, Stage.EXIT):
             if self._stage is Stage.START and subject:
                 return End.CRASHED, last_error(log)
             return End.USAGE, log

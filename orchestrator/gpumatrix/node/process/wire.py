@@ -83,6 +83,12 @@ class Deadline(NamedTuple):
     seconds: float | None
 
 
+class Waiting(NamedTuple):
+    """A process begins or ceases to wait for another. While it waits, it has no deadline."""
+
+    waits: bool
+
+
 class Leaving(NamedTuple):
     invisible: str | None
 

@@ -20,7 +20,15 @@ from typing import Any, NamedTuple, cast
 import pytest
 
 from gpumatrix.model import BAD_OUTCOMES, Outcome
-from gpumatrix.model.messages import BatchWanted, Collected, Describe, Finished, Ready, Recorded
+from gpumatrix.model.messages import (
+    BatchWanted,
+    Collected,
+    Describe,
+    Finished,
+    Ready,
+    Recorded,
+    Role,
+)
 from gpumatrix.model.results import Phase
 from gpumatrix.node.process.wire import (
     STACK_SIGNAL,
@@ -34,6 +42,8 @@ from gpumatrix.node.process.wire import (
 from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
 from gpumatrix.node.worker.artifacts import send_artifacts
 from gpumatrix.node.worker.collection import Collection
+from gpumatrix.node.worker.controller import session as controller
+from gpumatrix.node.worker.controller.link import ControllerLink
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.repetition import tear_down_between_repeats
 from gpumatrix.node.worker.thread_timeout import ThreadTimeout
@@ -60,8 +70,7 @@ _NOT_COLLECTED = (
 
 def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) -> int:
     """Gives the exit status. ``more`` holds further pytest plugins."""
-    role = XdistRole(spawn.start, spawn.basetemp)
-    os.environ.update({**spawn.env, **role.environment})
+    os.environ.update(spawn.env)
     os.set_inheritable(tokens, False)
     preload.reseed()
     stacks = os.dup(2)
@@ -73,21 +82,23 @@ def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) ->
     if spawn.source.root != spawn.source.project:
         Redirect(spawn.source.project, spawn.source.root).install()
     agent = Channel.of(channel)
+    if spawn.start.role is Role.CONTROLLER:
+        return controller.run(spawn, agent)
+    link = ControllerLink(spawn, agent)
+    role = XdistRole(spawn.start, spawn.basetemp, link.workerinput)
+    os.environ.update(role.environment)
     watcher = preload.ImportWatcher(spawn.source.root, agent.send)
     sys.meta_path.insert(0, watcher)
     arguments = ["-p", "no:gpumatrix", "--no-header", "--no-summary"]
     sys.argv = ["pytest", *arguments, *spawn.start.launch.arguments]
-    worker = Worker(spawn, agent, tokens, role, watcher)
+    worker = Worker(spawn, agent, tokens, role, watcher, link)
     tuning = TuningState(spawn.start, spawn.basetemp, worker.records)
     send_artifacts(spawn, worker.records)
     if spawn.start.launch.live:
         cast(TextIOWrapper, sys.stdout).reconfigure(line_buffering=True)
     triton_hooks.watch(worker.records)
-    return int(
-        pytest.main(
-            sys.argv[1:],
-            plugins=[plugin, pytest_benchmark, role, tuning, worker.signatures, worker, *more],
-        )
+    return link.run(
+        sys.argv[1:], [plugin, pytest_benchmark, role, tuning, worker.signatures, worker, *more]
     )
 
 
@@ -104,10 +115,11 @@ class Worker:
         tokens: int,
         role: XdistRole,
         watcher: preload.ImportWatcher,
+        link: ControllerLink,
     ) -> None:
         self._spawn, self._id = spawn, spawn.start.worker
         self._channel, self._tokens = channel, tokens
-        self._role, self._watcher = role, watcher
+        self._role, self._watcher, self._link = role, watcher, link
         self._pid = getpid()
         self._batch: deque[tuple[str, int]] = deque()
         self._files: dict[str, Finished] = {}
@@ -157,12 +169,15 @@ class Worker:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             tally, path = Tally(), printable(report.nodeid) or "."
+            reports = self._link.reports_of_file(report)
             tally.add(report)
             ended = Finished(
                 self._id, path, tally.outcome, 0, _CLOCKS[1](), tally.message, tally.log
             )
             signature = self.signatures.take(tally.failed)
-            self._files[path] = ended._replace(phase=Phase.COLLECT, signature=signature)
+            self._files[path] = ended._replace(
+                phase=Phase.COLLECT, signature=signature, reports=reports
+            )
             self._skipped |= report.skipped
 
     @pytest.hookimpl(wrapper=True)
@@ -205,11 +220,13 @@ class Worker:
         while case is not None:
             # One write ends a test and begins the next: no moment belongs to neither.
             self._send(*news, Started(case.test, _own_timeout(case.item)))
-            finished = self._run(case)
+            finished = self._link.complete(self._run(case))
             news = [*self._recorded(), finished]
             if finished.outcome is Outcome.FAULTED:
                 self._send(*news, Leaving(None))
                 os._exit(0)  # tearing down on a broken device only adds errors
+            if self._link.must_stop():
+                break
             case = self._next.pop() if self._next else self._take()
         blind = self._spawn.has_gpu and self._skipped
         news += self._recorded()
@@ -248,7 +265,11 @@ class Worker:
             broken = self._files.get(file_of(case.test))
             absent = Finished(self._id, "", Outcome.ERROR, message=_NOT_COLLECTED)
             return (broken or absent)._replace(
-                test=case.test, outcome=Outcome.ERROR, started=began, phase=Phase.COLLECT
+                test=case.test,
+                outcome=Outcome.ERROR,
+                started=began,
+                phase=Phase.COLLECT,
+                reports=b"",
             )
         item: Any = case.item
         tally = self._tally = Tally()
@@ -305,6 +326,7 @@ class Worker:
         while isinstance(message := self._channel.receive(), Describe):
             tests = self._collection.describe(self._role.dist)
             rootdir = os.path.relpath(self._session.config.rootpath, self._spawn.source.root)
+            self._link.describe()
             self._send(Collected(self._id, tests, [*self._files.values()], self._maxfail, rootdir))
         self._batch = deque(message.tests)
         return bool(self._batch)

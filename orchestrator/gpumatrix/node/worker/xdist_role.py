@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import sys
 from collections.abc import Callable, Generator
-from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
 from gpumatrix.model.messages import Start
+from gpumatrix.node.worker.controller.nodes import workerinput_of
 from gpumatrix.text import file_of
+
+_ALWAYS_ALONE = ("pytest_rerunfailures",)  # it looks for its controller on its own machine
+_NEVER_ALONE = ("pytest_html.plugin",)  # it would write a report of its own
 
 
 class XdistRole:
-    def __init__(self, start: Start, basetemp: str) -> None:
-        self._start = start
+    """A pytest plugin. ``shared`` gives the controller's ``workerinput``, if there is one."""
+
+    def __init__(
+        self, start: Start, basetemp: str, shared: Callable[[], dict[str, Any] | None]
+    ) -> None:
+        self._start, self._shared = start, shared
         self._basetemp = basetemp
         #: The ``--dist`` mode that the project asks for.
         self.dist = "no"
@@ -31,12 +36,6 @@ class XdistRole:
         }
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, None, None]:
-        # pytest-cov's workers need its controller.
-        early_config.known_args_namespace.no_cov = True
-        return (yield)
-
-    @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, object, object]:
         option = config.option
         self.dist = getattr(option, "dist", "no")
@@ -44,33 +43,23 @@ class XdistRole:
         option.distload = option.looponfail = option.usepdb = option.trace = False
         option.basetemp = self._basetemp
         config.workeroutput = {}
-        config.workerinput = {
-            "workerid": f"gw{self._start.number}",
-            "workercount": self._start.numbers,
-            "testrunuid": self._start.launch.run_uid,
-            "mainargv": sys.argv,
-        }
+        start, shared = self._start, self._shared()
+        config.workerinput = shared or workerinput_of(
+            start.number, start.numbers, start.launch.run_uid
+        )
+        # Plugins fill in ``workerinput`` only where they find xdist.
+        served = shared is not None and config.pluginmanager.hasplugin("xdist")
         installed = [plugin for plugin, _ in config.pluginmanager.list_plugin_distinfo()]
-        _configure_node(config, installed)
         for hook in config.hook.pytest_configure.get_hookimpls():
             if (
                 hook.plugin in installed
                 and hook.argnames
                 and not (hook.wrapper or hook.hookwrapper)
             ):
-                hook.function = _standing_alone(hook.function)
+                name = getattr(hook.plugin, "__name__", "")
+                if name in _ALWAYS_ALONE or not (served or name in _NEVER_ALONE):
+                    hook.function = _standing_alone(hook.function)
         return (yield)
-
-
-def _configure_node(config: Any, installed: list[object]) -> None:
-    """There is no controller, so each worker lets the conftests fill in its own ``workerinput``."""
-    hook = getattr(config.hook, "pytest_configure_node", None)
-    gateway = SimpleNamespace(id=config.workerinput["workerid"])
-    node = SimpleNamespace(config=config, workerinput=config.workerinput, gateway=gateway)
-    for implementation in hook.get_hookimpls() if hook else ():
-        if implementation.plugin not in installed:
-            with contextlib.suppress(Exception):  # it may need what only a controller sets up
-                implementation.function(node)
 
 
 def _standing_alone(configure: Callable[[Any], object]) -> Callable[[Any], object]:

@@ -1,0 +1,77 @@
+"""Whether anything in a session reads the reports of tests. If not, none are sent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+_HOOKS = (
+    "pytest_cmdline_main",
+    "pytest_collectreport",
+    "pytest_runtest_logfinish",
+    "pytest_runtest_logreport",
+    "pytest_runtest_logstart",
+    "pytest_runtestloop",
+    "pytest_sessionfinish",
+    "pytest_terminal_summary",
+    "pytest_testnodedown",
+    "pytest_unconfigure",
+    "pytest_warning_recorded",
+    "pytest_xdist_node_collection_finished",
+)
+# These make nothing of a controller's reports, unless one of the options below asks them to.
+_QUIET = frozenset(
+    {
+        "_hypothesis_pytestplugin",
+        "_pytest",
+        "gpumatrix",
+        "pytest_benchmark",
+        "pytest_cov",
+        "pytest_metadata",
+        "pytest_rerunfailures",
+        "pytest_timeout",
+        "syrupy",
+        "xdist",
+    }
+)
+_OPTIONS = (
+    "benchmark_autosave",
+    "benchmark_compare",
+    "benchmark_histogram",
+    "benchmark_json",
+    "benchmark_save",
+    "durations",
+    "fail_on_flaky",
+    "hypothesis_show_statistics",
+    "max_warnings",
+    "no_cov_on_fail",
+    "xmlpath",
+)
+
+
+def listens(config: pytest.Config) -> bool:
+    given = (getattr(config.option, name, None) for name in _OPTIONS)
+    asked = any(value is not None and value is not False and value != [] for value in given)
+    with contextlib.suppress(ValueError):  # older releases of pytest lack it
+        asked |= config.getini("max_warnings") not in (None, "")
+    return asked or any(True for _ in _listeners(config))
+
+
+def listening_conftests(config: pytest.Config, root: str) -> tuple[str, ...]:
+    """Their folders, relative to ``root``."""
+    files = {str(getattr(plugin, "__file__", "")) for plugin in _listeners(config)}
+    conftests = (file for file in files if os.path.basename(file) == "conftest.py")
+    return tuple(sorted(os.path.relpath(os.path.dirname(file), root) for file in conftests))
+
+
+def _listeners(config: pytest.Config) -> Iterator[Any]:
+    for name in _HOOKS:
+        hook = getattr(config.hook, name, None)
+        for implementation in hook.get_hookimpls() if hook else ():
+            module = getattr(implementation.function, "__module__", None) or ""
+            if module.partition(".")[0] not in _QUIET or module.endswith("conftest"):
+                yield implementation.plugin
