@@ -84,7 +84,7 @@ def test_what_the_store_knows_is_not_run_again(repo):
     repo.git("checkout", "-q", "-b", "topic")
     repo.commit(SIDES[1])
     (repo.project.notes / "ran").unlink()
-    ran = repo.gate()
+    ran = repo.gate("--rerun-budget=600")
     assert (ran.code, findings(ran)) == (0, {"test_old": "broken_on_base"}), ran
     assert {line.split()[0] for line in repo.project.lines("ran")} == {"head"}
 

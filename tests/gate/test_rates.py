@@ -37,9 +37,6 @@ TESTS = """
 
     def test_old_flake():
         if lib.turn("old") % 4 in (1, 2): raise OSError("old")
-
-    def test_old_flake_that_looks_fixed():
-        if (lib.turn("fixed") + 2 * HEAD) % 4 in (1, 2): raise OSError("unfixed")
 """
 POLLUTION = """
     import lib
@@ -50,6 +47,9 @@ POLLUTION = """
 
     def test_race_that_needs_a_repeat():
         if lib.SIDE == "head" and lib.turn("late") % 2 == 0: raise OSError("late")
+
+    def test_old_flake_that_looks_fixed():
+        if (lib.turn("fixed") + 2 * (lib.SIDE == "head")) % 4 in (1, 2): raise OSError("unfixed")
 """
 NEW_TEST = "import lib\ndef test_new_flake(): assert lib.turn('new') % 2 == 0"
 QUICK = rules(suites={"s": {"env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}}, gate={"alpha": 0.2})

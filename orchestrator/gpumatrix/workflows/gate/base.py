@@ -122,13 +122,18 @@ class Base:
         return self._known(heads)
 
     def skips(self, keys: Collection[ResultKey], job: Job) -> set[ResultKey]:
-        """Those that the base skips. ``job`` is one for the base that has their targets."""
+        """Those that the base skips, or whose ids it makes up anew in each process.
+
+        ``job`` is one for the base that has their targets.
+        """
         known = self.known_to_skip(keys)
         if only := by_target(key for key in keys if key not in known):
             hardware = sorted({target.hardware for target in only})
             job = dataclasses.replace(job, only=only, hardware=hardware, retries=0)
-            results = self._session.probe(_impatient(job, _LEAST_PATIENCE)).results
+            results, incidents = self._session.probe(_impatient(job, _LEAST_PATIENCE))
             known |= {result.key for result in results if result.outcome is Outcome.SKIPPED}
+            if all(incident.effect is not Verdict.INCOMPLETE for incident in incidents):
+                known |= set(keys) - {result.key for result in results}
         return known
 
     def known_to_skip(self, keys: Collection[ResultKey]) -> set[ResultKey]:

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from gpumatrix.analysis.compare import classify
+from gpumatrix.analysis.compare import classify, finding, summary
 from gpumatrix.analysis.compare_reruns import conclude, may_be_chance, needs_reruns
 from gpumatrix.analysis.reruns import Attempts, Question, Reruns, Setting
 from gpumatrix.analysis.suspect import Answer
@@ -62,6 +62,10 @@ class FailureCheck:
         """``heads`` have failed, or have failed and then passed."""
         bases = self._base.answers([head for head in heads if not _expected(head)])
         judged = {head.key: classify(head, bases.get(head.key)) for head in heads}
+        for head in heads:
+            if head.key in self._base.gpus and bases.get(head.key, head) is None:
+                message = f"{summary(head)}\nthe base has this test, but could not be run"
+                judged[head.key] = finding(FindingKind.INCONCLUSIVE, head, message)
         past = outcomes_in(self._session.store, self._recent, list(bases))
         pairs = {h.key: (h, b) for h in heads if (b := bases.get(h.key)) and needs_reruns(h, b)}
         unsteady = {_cause(h) for h, b in pairs.values() if Outcome.FLAKY in (h.outcome, b.outcome)}

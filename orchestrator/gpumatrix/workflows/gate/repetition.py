@@ -29,7 +29,9 @@ def repeat_nearest(
     store = session.store
     timed = set(timed_tests(store, run_id))
     passed = store.results(run_id, outcomes=[Outcome.PASSED], with_attempts=False)
-    tests = [(nearness(r.test), r.duration, r.key) for r in passed if r.key not in timed]
+    tests = [
+        (nearness(r.test), r.duration, r.key) for r in passed if r.key not in timed and not r.reused
+    ]
     farthest = max(Likelihood.IMPORTS_A_CHANGE, min((t[0] for t in tests), default=Likelihood(0)))
     near = [test for test in tests if test[0] <= farthest]
     chosen = affordable(near, seconds / times)
