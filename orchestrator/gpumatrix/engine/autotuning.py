@@ -133,7 +133,7 @@ class AutotuneRecorder(Recorder):
 
     def labelled(self, result: Result) -> Result:
         """The result, with the policy that it ran under."""
-        if self._policy is Autotune.FULL:
+        if self._policy is Autotune.FULL or result.reused is not None:
             return result
         if result.key in self._unpinned or result.target in self._unsupported:
             return result

@@ -72,6 +72,7 @@ def _result(result: Result) -> dict[str, Any]:
         "test": safe(result.test),
         "suite": result.suite,
         "variant": result.variant,
+        "autotune": result.autotune,
         "hardware": result.hardware,
         "outcome": result.outcome,
         "rule": result.rule,

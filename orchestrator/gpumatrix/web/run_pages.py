@@ -71,7 +71,7 @@ def _cells(tallies: Iterable[Tally]) -> dict[str | None, Cell]:
 
 def _around(store: Store, run: Run) -> list[Run]:
     """The latest runs of this run's track, oldest first; or those up to it, if it is older."""
-    track = track_queries.like(run)
+    track = track_queries.like(run) & track_queries.under(run.autotune)
     runs = overview_queries.latest(store, track, _RECENT)
     if all(other.id != run.id for other in runs):
         runs = overview_queries.latest(store, track, _RECENT, until=run.id) or [run]

@@ -27,6 +27,8 @@ from gpumatrix.plugin.triton.support import Need
 from gpumatrix.plugin.triton.tuning import BEST, WORST, Chooser, Timing, Tuning, replaced
 from gpumatrix.plugin.tuning_state import TuningState
 
+__tracebackhide__ = True
+
 PURPOSE = "autotuning policies: every config is timed, as under --autotune full"
 _MODULE = "triton.runtime.autotuner"
 NEEDS = (
@@ -91,7 +93,7 @@ class _Hooks:
         # The processes that a test forks may have to launch a kernel together.
         shares = ordinary and os.getpid() == self._pid
         shared = SharedTimings(state.shared, state.setup.card, state.test) if shares else None
-        return Full(state.clock, state.precompile, shared, avoidable=ordinary)
+        return Full(state.clock, state.precompile, shared, ordinary)
 
     def tune(self, tuner: Any, key: Any, configs: Sequence[Any], loop: Callable[[], None]) -> bool:
         """Leaves the choice in the tuner's cache. True if the project's disk cache had it."""

@@ -18,6 +18,8 @@ from gpumatrix.plugin.records import Records
 from gpumatrix.plugin.triton.identity import innermost
 from gpumatrix.plugin.triton.tuning import Timing, Tuning
 
+__tracebackhide__ = True
+
 #: Compiles all configs of a tuning, and returns the seconds that one took.
 Precompiler = Callable[[Tuning], float]
 
@@ -47,21 +49,21 @@ class Recorded:
 
 
 class Full:
-    """The fastest config, as the project's own timing finds it."""
+    """The fastest config, as the project's own timing finds it. No benchmark is ``ordinary``."""
 
     def __init__(
         self,
         clock: KernelClock,
         precompile: Precompiler | None,
         shared: SharedTimings | None,
-        avoidable: bool,
+        ordinary: bool,
     ) -> None:
         self._clock, self._precompile = clock, precompile
-        self._shared, self._avoidable = shared, avoidable
+        self._shared, self._ordinary = shared, ordinary
 
     def choose(self, tuning: Tuning) -> int:
         configs = len(tuning.configs)
-        with self._clock.autotuning(str(tuning.kernel), configs, self._avoidable) as span:
+        with self._clock.autotuning(str(tuning.kernel), configs, self._ordinary) as span:
             if self._shared:
                 timings = self._shared.get(tuning, lambda: self._time(tuning, span))
             else:
@@ -73,6 +75,8 @@ class Full:
         if self._precompile:
             with self._clock.compiling(str(tuning.kernel)):
                 span.one_compilation = self._precompile(tuning)
+        if self._ordinary:
+            return tuning.time_distinct()
         return [tuning.time(config) for config in tuning.configs]
 
 

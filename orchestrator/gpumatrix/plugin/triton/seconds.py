@@ -13,6 +13,8 @@ from gpumatrix.plugin.triton.identity import kernel_id
 from gpumatrix.plugin.triton.support import Need
 from gpumatrix.plugin.tuning_state import TuningState
 
+__tracebackhide__ = True
+
 PURPOSE = "a count of the seconds spent compiling"
 NEEDS = (
     Need("triton.runtime.jit", "JITFunction._do_compile"),

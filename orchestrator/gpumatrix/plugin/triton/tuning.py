@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from triton.compiler import compiler
+from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.jit import JITFunction
 
 from gpumatrix.model.tuning import TuningKey
 from gpumatrix.plugin.triton.descriptions import describe, describe_config
@@ -18,6 +20,9 @@ from gpumatrix.plugin.triton.identity import kernel_id
 Timing = Any
 BEST: Timing = (0.0, 0.0, 0.0)
 WORST: Timing = (math.inf, math.inf, math.inf)
+
+_STAGES = "num_stages"
+__tracebackhide__ = True
 
 
 class Tuning:
@@ -50,15 +55,51 @@ class Tuning:
     def descriptions(self) -> list[str | None]:
         return [describe_config(config) for config in self.configs]
 
+    @functools.cached_property
+    def function(self) -> Any:
+        """The ``JITFunction``; None if it is interpreted, or wrapped in more than heuristics."""
+        function = self.tuner.fn
+        while type(function) is Heuristics:
+            function = function.fn
+        if not isinstance(function, JITFunction):
+            return None
+        # An error in this is raised only once, so it must not be met where errors are ignored.
+        function.cache_key  # noqa: B018
+        return function
+
+    def time_distinct(self) -> list[Timing]:
+        """A timing for each config. Those that come to the very same launch share one.
+
+        That is common, since ``num_stages`` changes nothing in a kernel without a loop. A
+        project that times in a way of its own is asked about every config.
+        """
+        kind = type(self.tuner)
+        overridden = kind._bench is not Autotuner._bench or kind.do_bench is not Autotuner.do_bench
+        if overridden or getattr(self.tuner, "_do_bench", True) or not self.function:
+            return [self.time(config) for config in self.configs]
+        families = [describe({**c.all_kwargs(), _STAGES: None}) for c in self.configs]
+        timings: dict[object, Timing] = {}
+        launches: list[object] = []
+        for config, family in zip(self.configs, families, strict=True):
+            alike = family and not config.pre_hook and families.count(family) > 1
+            code = _code_of(self._load(config).kernel) if alike else None
+            launches.append((family, code) if code else len(launches))
+            if launches[-1] not in timings:
+                timings[launches[-1]] = self.time(config)
+        return [timings[launch] for launch in launches]
+
     def time(self, config: Any) -> Timing:
         return self._bench(*self.args, config=config, **self.kwargs)
 
     def fits(self, config: Any) -> bool:
         """Compile the config and load it onto the card, but launch nothing."""
+        return self._load(config).loaded
+
+    def _load(self, config: Any) -> _Loader:
         loader = _Loader(self.tuner.fn)
         with replaced(self.tuner, fn=loader, do_bench=_call_once):
             self.time(config)
-        return loader.loaded
+        return loader
 
 
 class Chooser(Protocol):
@@ -82,6 +123,14 @@ def replaced(instance: Any, **attributes: object) -> Iterator[None]:
         own.update(before)
 
 
+def _code_of(kernel: Any) -> object:
+    """Equal for compiled kernels of the same arguments, instructions and needs."""
+    if not isinstance(kernel, compiler.CompiledKernel):
+        return None
+    needs = {**kernel.metadata._asdict(), "hash": None, _STAGES: None}
+    return kernel.src.hash(), kernel.kernel, repr(needs)
+
+
 def _call_once(launch: Callable[[], object], *args: object, **kwargs: object) -> Timing:
     launch()
     return BEST
@@ -93,6 +142,7 @@ class _Loader:
     def __init__(self, function: Any) -> None:
         self._function = function
         self.loaded = False
+        self.kernel: Any = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._function, name)
@@ -105,5 +155,5 @@ class _Loader:
             launcher = kernel.run  # raises if it does not fit, but only the first time
             if isinstance(launcher, functools.partial) and launcher.func is compiler._raise_error:
                 launcher()
-        self.loaded = True
+        self.loaded, self.kernel = True, kernel
         return kernel

@@ -231,7 +231,12 @@ class GateRun:
         verdict = verdict_of(store, run.id, blocking, stopped=interrupted or bool(unjudged))
         now = time.time()
         run = dataclasses.replace(
-            run, verdict=verdict, interrupted=interrupted, finished=now, heartbeat=now
+            run,
+            verdict=verdict,
+            interrupted=interrupted,
+            finished=now,
+            heartbeat=now,
+            gpu_seconds=self._session.gpu_seconds(),
         )
         store.update_run(run)
         return run
