@@ -84,6 +84,13 @@ def test_one_build_stays_in_the_checkout_until_another_would_find_its_files(node
     assert node.build("B200", apart=False) == node.root
 
 
+def test_a_build_that_only_replaced_a_file_holds_the_checkout_too(node):
+    (node.root / "kernel.so").write_text(f"{ELF} by hand")
+    os.utime(node.root / "kernel.so", (5, 5))
+    assert node.build("L4", apart=False) == node.root
+    assert built(node.build("B200", apart=False)) == "B200 1"
+
+
 def test_what_the_user_has_built_by_hand_is_not_taken_for_up_to_date(node):
     (node.root / "kernel.so").write_text(f"{ELF} H100 1")
     (node.root / "build").mkdir()

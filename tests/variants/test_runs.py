@@ -12,6 +12,8 @@ from gpumatrix.engine import Request
 from gpumatrix.engine.plan import make_plan
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.load import parse_matrix
+from gpumatrix.metrics.exporter import Exporter
+from gpumatrix.store import Store
 from tests.report.helpers import Figures, cli, fetch, served
 
 MATRIX = """
@@ -97,9 +99,10 @@ def test_history_pages_and_metrics_name_the_variant(nightly, shared_project):
     report = cli("report", "--store", store)[1]
     assert "passes on L4 (cute): ops/test_a.py::test_mended" in report
     assert "when: {hardware: 'L4', variant: 'cute'}" in report
+    with Store.open(str(store)) as opened:
+        figures = Figures(Exporter(simulated=True).scrape(opened).decode())
     with served(str(store)) as address:
         rules = re.sub("<.*?>", "", fetch(f"{address}/rules")[1])
-        figures = Figures(fetch(f"{address}/metrics")[1])
     assert "pytest &gt;=8" in rules and "unlessvariant triton" in rules
     assert {sample.labels.get("variant") for sample in figures.samples} >= {"triton", "cute"}
 

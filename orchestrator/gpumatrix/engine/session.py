@@ -38,7 +38,6 @@ from gpumatrix.engine.sharding import Sharding
 from gpumatrix.engine.signals import on_stop_signal, raise_interrupt
 from gpumatrix.engine.sinks import MemorySink, Probe, Sink, StoreSink, Tests
 from gpumatrix.engine.snapshot import Snapshot, own_output
-from gpumatrix.engine.source import import_roots, within
 from gpumatrix.engine.targets import Targets, choose_targets
 from gpumatrix.engine.tree_watch import TreeWatch
 from gpumatrix.errors import GpumatrixError
@@ -46,6 +45,7 @@ from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, Variant, load_matrix
 from gpumatrix.model import Device, Incident, IncidentKind, Run, RunKind, Target
 from gpumatrix.model import messages as m
 from gpumatrix.model.gpu_seconds import GpuSeconds
+from gpumatrix.node.process.source import import_roots, within
 from gpumatrix.pool.opening import Pool
 
 if TYPE_CHECKING:

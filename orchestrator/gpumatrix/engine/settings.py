@@ -29,6 +29,10 @@ IN_PLACE_HINT = (
     "as `python setup.py build_ext --inplace` does"
 )
 
+# Hiding these would only spoil the paths in tracebacks and reports.
+_NO_SECRETS = {"HOME", "USER", "PWD", "TMPDIR", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH"}
+_NO_SECRETS |= {"CUDA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX"}
+
 
 class Settings(NamedTuple):
     """Those of one target. A variant's word wins over a suite's, and that over the hardware's."""
@@ -117,7 +121,7 @@ class JobSettings:
             python,
             (*suite.args, *variant.args),
             env,
-            Secrets(self._inherited | used),
+            Secrets({k: v for k, v in (self._inherited | used).items() if k not in _NO_SECRETS}),
             digest_of(recipe) if suite.setup else "",
             tuple(notes),
         )

@@ -36,6 +36,7 @@ class _Record:
     target: list[str] = field(default_factory=list)
     state: str = ""  # of the files, if that build succeeded
     made: Stamps = field(default_factory=dict)  # the files that builds have added
+    written: Stamps = field(default_factory=dict)  # those, and the files that they have changed
     #: In a copy, for each path: the stamps of the original and of the copy.
     copied: dict[str, list[str]] = field(default_factory=dict)
 
@@ -114,7 +115,7 @@ def _is_free(record: _Record, launch: Launch, root: Path) -> bool:
     if launch.source.digest:  # another run may be testing in it
         return False
     return record.target == list(launch.target) or not any(
-        stamp != _FOLDER and os.path.lexists(root / path) for path, stamp in record.made.items()
+        stamp != _FOLDER and stamp == _stamp(root / path) for path, stamp in record.written.items()
     )
 
 
@@ -136,6 +137,7 @@ def _build(
     after = _stamps(root, source.outputs)
     changed = {path: stamp for path, stamp in after.items() if stamp != before.get(path)}
     record.made |= {p: stamp for p, stamp in changed.items() if p in record.made or p not in before}
+    record.written |= changed
     for path in changed.keys() & record.copied.keys():
         record.copied[path][1] = changed[path]
     record.state = "" if done.problem else state(after)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -18,8 +20,10 @@ from gpumatrix.node.agent.caches import cache_folder, kernel_caches
 from gpumatrix.node.agent.leases import is_locked, locked, try_lock
 from gpumatrix.node.agent.trees import TreeCache, digest_of
 from gpumatrix.node.process.commands import Completed, run_command
+from gpumatrix.node.process.reaper import python_command
 
 _SETUP_TIMEOUT = 2 * 3600.0
+_START_TIMEOUT = 10.0
 
 
 class Host:
@@ -30,6 +34,7 @@ class Host:
         self._kernel_caches = kernel_caches(environ, self.cache)
         self.trees = TreeCache(self.cache)
         self.builds = Builds(self.cache)
+        self._editable: dict[tuple[str | None, str], list[str]] = {}
         self._scratch = self._new_scratch()
 
     def close(self) -> None:
@@ -70,7 +75,8 @@ class Host:
             env["PATH"] = os.pathsep.join(filter(None, [folder, env.get("PATH")]))
         given = env.get("PYTHONPATH", "").split(os.pathsep)
         paths = [_moved(path, source) for path in given if path]
-        paths += [os.path.normpath(os.path.join(source.root, p)) for p in source.import_roots]
+        roots = (*source.import_roots, *self._editable_roots(launch, source))
+        paths += [os.path.normpath(os.path.join(source.root, root)) for root in roots]
         if paths:
             env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(paths))
         return {
@@ -94,6 +100,22 @@ class Host:
             return run_command(["sh", "-c", setup], env, root, _SETUP_TIMEOUT)
 
         return self.builds.build(launch, self._original(launch.source), run)
+
+    def _editable_roots(self, launch: Launch, source: Source) -> Sequence[str]:
+        """Where a target's own interpreter would import the checkout in place of this copy."""
+        python = self.python(launch)
+        if python in (None, sys.executable) or source.root == source.project:
+            return ()
+        if (python, source.project) not in self._editable:
+            command = [*python_command("gpumatrix.node.process.source", python), source.project]
+            try:
+                told = subprocess.check_output(
+                    command, env=self.environ, stderr=subprocess.DEVNULL, timeout=_START_TIMEOUT
+                )
+                self._editable[python, source.project] = json.loads(told.splitlines()[-1])
+            except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+                return ()  # a setup may yet make it; otherwise its fork server says what is wrong
+        return self._editable[python, source.project]
 
     def _original(self, source: Source) -> Path:
         return self.trees.root(source.digest) if source.digest else Path(source.root)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Iterable
@@ -27,3 +28,8 @@ def within(root: Path, paths: Iterable[Path]) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys(str(p.relative_to(root)) for p in resolved if p.is_relative_to(root))
     )
+
+
+def main() -> None:
+    """``PROJECT``: print its ``import_roots`` in this interpreter, as JSON."""
+    print(json.dumps(import_roots(Path(sys.argv[1]))))
