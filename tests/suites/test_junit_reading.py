@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpumatrix.model import BAD_OUTCOMES, Target
+from gpumatrix.model.failure import FailureSignature
 from gpumatrix.node.process.commands import Completed
 from gpumatrix.node.worker import junit
 from gpumatrix.node.worker.command import judge
@@ -77,6 +78,17 @@ def test_one_case(report, case, outcome):
     cases = read(report, f'<testsuite name="s"><testcase name="t" {case}</testcase></testsuite>')
     assert outcomes(cases) == {"s::t": outcome}
     assert cases["s::t"].duration == 0
+
+
+def test_a_failure_is_the_same_on_another_line_and_at_another_speed(report):
+    def signature(line, milliseconds, value):
+        printed = f"gemm.cc:{line}: Failure\nWhich is: {value}\n{'...' + chr(10) * 20}"
+        printed += f"[  FAILED  ] Gemm.Pack ({milliseconds} ms)"
+        case = f'<testcase name="t" status="fail"><system-out>{printed}</system-out></testcase>'
+        (case,) = read(report, f"<testsuite>{case}</testsuite>").values()
+        return FailureSignature.from_message(case.outcome, case.evidence)
+
+    assert signature(8, 1, "NaN") == signature(90, 250, "NaN") != signature(8, 1, "zero")
 
 
 def test_nested_suites_and_a_failure_outside_any_test(report):

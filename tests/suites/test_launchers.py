@@ -11,6 +11,12 @@ FILES = {
           ranks: {paths: [test_ranks.py], launcher: sh launch.sh, gpus: 2}
           absent: {paths: [test_ranks.py], launcher: no-such-launcher}
     """,
+    "conftest.py": """
+        import os
+        def pytest_sessionfinish(session):
+            if os.environ.get("RANK") == "1":
+                session.exitstatus = 7
+    """,
     "launch.sh": 'for rank in 0 1; do RANK=$rank WORLD_SIZE=2 "$@" & done; wait',
     "test_ranks.py": """
         import atexit, os, time, pytest
@@ -49,7 +55,6 @@ def ran(shared_project):
 
 def test_each_test_has_one_result_that_names_its_rank(ran):
     found = {r["test"]: (r["outcome"], r["message"].partition("\n")[0]) for r in ran.results}
-    found.pop("(session)", None)
     assert {test.partition("::")[2]: seen for test, seen in found.items()} == {
         "test_passes": ("passed", ""),
         "test_one_fails": ("failed", "AssertionError: assert 1 == 0 [rank 1]"),
@@ -73,8 +78,13 @@ def test_the_other_ranks_are_ended(ran, shared_project):
 
 
 def test_a_crash_of_one_rank_at_exit_counts(ran):
-    told = [*ran.incidents("process_died"), *(r for r in ran.results if "::" not in r["test"])]
-    assert any("SIGABRT (Aborted) [rank 1]" in one["message"] for one in told), ran
+    (incident,) = ran.incidents("process_died")
+    assert incident["message"].endswith("SIGABRT (Aborted) [rank 1]")
+    assert incident["effect"] == "fail"
+
+
+def test_an_exit_status_that_one_rank_sets_counts(ran):
+    assert any("7" in one["message"] for one in ran.incidents("session_failed")), ran
 
 
 def test_artifacts_and_output_name_their_rank(ran):

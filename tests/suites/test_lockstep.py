@@ -112,6 +112,11 @@ def test_ranks_that_fail_alike_go_on_in_the_same_launch():
     assert reports == [("a", "failed", "a [ranks 0, 1]"), ("b", "passed", "b")]
 
 
+def test_a_failure_outranks_the_timeout_of_a_rank_that_waited_for_it():
+    reports = launch(random.Random(0), ["a"], deque("a"), [{"a": "hangs"}, {"a": "fails"}])
+    assert reports == [("a", "failed", "a [rank 1]\ngpumatrix then ended rank 0")]
+
+
 def test_a_skip_on_one_rank_is_told():
     skip = m.Finished(1, "t", Outcome.SKIPPED, message="only rank 0")
     whole = merged({0: m.Finished(1, "t", Outcome.PASSED), 1: skip})

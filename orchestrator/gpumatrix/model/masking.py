@@ -22,7 +22,8 @@ _INCIDENTAL = r"""(?x)
   | \b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}\b           # a hash or a UUID
   | (?<![a-z])tmp[a-z0-9_]{8}(?![a-z0-9]) | (?<=/)\w*[a-z0-9_]{8}(?=\.tmp\b)
   | \b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*
-  | (?<=\.py):\d+ | (?<=\.cpp):\d+ | (?<=\.cu):\d+ | (?<=localhost):\d+ | (?<=127\.0\.0\.1):\d+
+  | (?<=\.py):\d+ | (?<=\.cpp):\d+ | (?<=\.cu):\d+ | (?<=\.cc):\d+
+  | (?<=localhost):\d+ | (?<=127\.0\.0\.1):\d+
   | \b(?i:line|pid|process|port|seed)[ =]\d+ | \bcuda:\d+ | \bGPU\ \d+ | \bgw\d+
   | \bid='\d+' | \(\d+\ lines?\ hidden\) | \(\d+\ sub-exceptions?\)
   | ^Falsifying\ example:(?s:.*)                                 # Hypothesis's random input

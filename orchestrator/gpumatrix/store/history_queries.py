@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from gpumatrix.model import Outcome, Result, ResultKey, Target, Track
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.keys import COMMAND
 from gpumatrix.store import rows
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.tables import TEST_COLUMNS, results, runs, tallies, tests
@@ -125,6 +126,7 @@ def uncollected(connection: Connection, run_id: int, keys: Iterable[ResultKey]) 
 
 
 def _parents(test: str) -> Iterator[str]:
+    yield COMMAND
     file, *names = test.split("::")
     yield from ("::".join([file, *names[:depth]]) for depth in range(len(names)))
     yield from map(str, PurePosixPath(file).parents)

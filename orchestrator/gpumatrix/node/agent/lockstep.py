@@ -128,6 +128,10 @@ class Lockstep:
             reports = {**now.failing, **now.finished}
             failures = {r: one for r, one in reports.items() if one.outcome in BAD_OUTCOMES}
             ended = [r for r in ended if r not in reports and r not in self._asking]
+            if failures:  # others have run out of time waiting for these
+                late = [r for r, one in deaths.items() if one.end is m.End.TIMEOUT]
+                ended += [r for r in late if r not in reports]
+                deaths = {r: one for r, one in deaths.items() if r not in ended}
             if within := {r: one for r, one in deaths.items() if r not in now.finished}:
                 return self._with_strays(blamed(within, failures, ended))
             if failures:

@@ -150,7 +150,10 @@ class CommandWorker:
     def _finished(self, test: str, case: Case) -> m.Finished:
         source = self._spawn.source
         folders = [source.root, source.project, self._spawn.basetemp]
-        bad = case.outcome in BAD_OUTCOMES
+        signature = None
+        if case.outcome in BAD_OUTCOMES:
+            words = case.evidence or case.message
+            signature = FailureSignature.from_message(case.outcome, words, folders)
         return m.Finished(
             self._id,
             test,
@@ -160,9 +163,7 @@ class CommandWorker:
             case.message,
             case.log,
             properties=case.properties,
-            signature=FailureSignature.from_message(case.outcome, case.message, folders)
-            if bad
-            else None,
+            signature=signature,
         )
 
     def _execute(self) -> CommandRun:

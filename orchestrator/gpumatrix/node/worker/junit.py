@@ -23,6 +23,9 @@ _FORBIDDEN = re.compile(
     r"|&#(?:x0*([0-8bcef]|1[0-9a-f])|0*([0-8]|1[124-9]|2\d|3[01]));",
     re.IGNORECASE,
 )
+# GoogleTest gives a failure's place a line of its own, and prints how long each test took.
+_PLACE = re.compile(r"\A(\S+:\d+)\n")
+_TIMING = re.compile(r" \(\d+ ms(?: total)?\)")
 _STATUSES = {
     **dict.fromkeys(["", "run", "pass", "passed", "success", "ok"], Outcome.PASSED),
     **dict.fromkeys(["disabled", "skip", "skipped", "ignored"], Outcome.SKIPPED),
@@ -48,6 +51,7 @@ class Case(NamedTuple):
     message: str = ""
     log: str = ""
     properties: Mapping[str, str] = {}
+    evidence: str = ""  # tells one failure from another, where the message is not enough
 
 
 def read(path: Path, written_after: float, suite: str) -> dict[str, Case]:
@@ -140,9 +144,10 @@ def _case(element: Element) -> Case:
     streams = {s.tag: _text(s) for s in _children(element, "system-out", "system-err") if _text(s)}
     outcome = _outcome(element, problems)
     wrong = outcome in BAD_OUTCOMES or outcome is Outcome.FLAKY
-    message = _words(problems or element.findall("skipped"))
+    message, printed = _words(problems or element.findall("skipped")), ""
     if wrong and element.get("status") == "fail":  # ctest knows no more than what was printed
-        last = "\n".join(streams.values()).splitlines()[-_LAST_LINES:]
+        printed = "\n".join(streams.values())
+        last = printed.splitlines()[-_LAST_LINES:]
         message = ": ".join(filter(None, [message or "Failed", "\n".join(last)]))
     if outcome is not Outcome.PASSED and not message:
         message = f"reported as {element.get('result') or element.get('status') or outcome}"
@@ -156,6 +161,7 @@ def _case(element: Element) -> Case:
             printable(one.get("name", "")): clean(one.get("value", ""), MESSAGE_LIMIT)
             for one in element.findall("properties/property")
         },
+        _TIMING.sub("", f"{_words(problems)}\n{printed}") if printed else "",
     )
 
 
@@ -184,7 +190,8 @@ def _text(element: Element) -> str:
 
 
 def _words(elements: Iterable[Element]) -> str:
-    return "\n".join((one.get("message") or _text(one)).strip() for one in elements).strip()
+    messages = ((one.get("message") or _text(one)).strip() for one in elements)
+    return "\n".join(_PLACE.sub(r"\1: ", message) for message in messages).strip()
 
 
 def _number(text: str | None) -> float:
@@ -204,5 +211,6 @@ def _both(one: Case, other: Case) -> Case:
         worst = worst._replace(
             message=clean(f"{one.message}\n{other.message}", MESSAGE_LIMIT),
             log=clean(f"{one.log}\n{other.log}".strip(), LOG_LIMIT),
+            evidence=one.evidence + other.evidence,
         )
     return worst._replace(duration=one.duration + other.duration)

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from gpumatrix.analysis.suggest import EXPECTATION
 from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Outcome, Result, ResultKey, Target
+from gpumatrix.model.keys import COMMAND
 from gpumatrix.store import history_queries as queries
 from gpumatrix.text import file_of, first_line
 
@@ -105,7 +106,9 @@ class Window:
         fixed = []
         for key, (run_id, previous) in lately.items():
             was = once[key]
-            back = was.key in collected
+            # A command has one only while it goes wrong as a whole.
+            has_run = was.test == COMMAND and was.target in self._counts[self._run_id]
+            back = has_run or was.key in collected
             outcome = now.get(key, Outcome.PASSED if back else Outcome.NOT_RUN)
             if outcome in _GOOD:
                 fixed.append(_turn(was, outcome, previous, run_id))
