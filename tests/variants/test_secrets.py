@@ -58,11 +58,14 @@ def test_a_secret_reaches_the_tests_of_a_cluster_and_nothing_that_is_kept(joined
     kinds = {"junit": "xml", "html": "html", "markdown": "md", "bundle": "zip"}
     reports = [f"--{flag}=out/report.{suffix}" for flag, suffix in kinds.items()]
     (joined.root / "out").mkdir()
-    ran = joined.run("--hardware=cpu", "--retries=0", "-vv", *reports)
+    ran = joined.run(
+        "--hardware=cpu", "--retries=0", "-vv", *reports, "--", "--junitxml=out/own.xml"
+    )
     assert joined.lines("got") == [f"Bearer {SECRET}"], ran
     assert ran.outcomes()["test_named[${MY_TOKEN}]"] == "passed"
     assert "${MY_TOKEN}" in ran.result("test_raised")["message"]
     assert "${MY_TOKEN}" in ran.incidents("setup_failed")[0]["log"]
+    assert "test_raised" in (joined.root / "out/own.xml").read_text()
     with zipfile.ZipFile(joined.root / "out/report.zip") as bundle:
         bundle.extractall(joined.root / "out/bundle")
     files = [path for path in joined.root.rglob("*") if path.is_file()]
@@ -120,4 +123,6 @@ def test_names_that_the_driver_gave_stay_and_so_does_a_very_short_value():
     finished = secrets.hide_in(m.Finished(1, "t", Outcome.FAILED, message="1 failed"))
     assert finished.outcome is Outcome.FAILED and finished.message == "1 ${STATE}"
     assert secrets.hide_in([b"on H100"]) == [b"on ****"]
+    assert secrets.hide("t/test_H100.py::t[H100]") == "t/test_H100.py::t[${GPU}]"
+    assert not Secrets({"CI": "true"})
     assert repr(secrets) == "Secrets(DEBUG, GPU, STATE)"

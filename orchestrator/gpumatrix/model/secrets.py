@@ -22,12 +22,15 @@ T = TypeVar("T")
 #: Hiding anything shorter would garble all text, and show the value by the gaps that it leaves.
 SHORTEST = 4
 _SHORTEST_LINE = 8
+_SWITCHES = ("true", "false", "none")
 # How pytest and gpumatrix mark the place where they have left text out.
 _GAP_BEGINS = ("...", "\n[... ")
 _GAP_ENDS = ("...", "...]\n")
 # These hold names that the driver has given, and nothing that a test has said.
 _KEPT_TYPES = (Enum, Facts, Fingerprint, Target)
-_KEPT_FIELDS = ("device", "purpose", "rootdir")
+_KEPT_FIELDS = ("device", "purpose", "rootdir", "packed")  # the last only goes on to a worker
+# A setting may be passed like a secret, and must not change the name of a file of tests.
+_TEST_FILE = re.compile(r"[\w./-]+\.py(?=::|$)")
 
 
 class Secrets:
@@ -66,13 +69,15 @@ class Secrets:
     def hide(self, text: str) -> str:
         if not self._stand_ins:
             return text
+        file = found[0] if (found := _TEST_FILE.match(text)) else ""
+        text = text[len(file) :]
         text = re.sub(self._whole, lambda found: self._stand_ins.get(found[0], found[0]), text)
         if "..." in text:
             for spelling, stand_in in self._stand_ins.items():
                 text = _hide_beginnings(text, spelling, stand_in, _GAP_BEGINS)
                 gaps = tuple(gap[::-1] for gap in _GAP_ENDS)
                 text = _hide_beginnings(text[::-1], spelling[::-1], stand_in[::-1], gaps)[::-1]
-        return text
+        return file + text
 
     def hide_in(self, value: T) -> T:
         """A message with all its text hidden, at any depth. A file's bytes keep their number."""
@@ -105,7 +110,7 @@ class Secrets:
 
 def _spellings(value: str) -> Iterator[str]:
     """pytest indents and marks each line of a message, so each line also counts by itself."""
-    if len(value.strip()) < SHORTEST:
+    if len(value.strip()) < SHORTEST or value.strip().lower() in _SWITCHES:
         return
     lines = (line.strip() for line in value.splitlines())
     for text in {value.strip(), *(line for line in lines if len(line) >= _SHORTEST_LINE)}:

@@ -61,6 +61,7 @@ def judge(done: Completed, report: Path, started: float, launch: m.Launch) -> Co
         cases, unreadable = junit.read(report, started, launch.target.suite), ""
     except junit.ReportError as error:
         cases, unreadable = {}, str(error)
+    cases = {launch.secrets.hide(name): case for name, case in cases.items()}  # as the driver asks
     failures = sum(case.outcome in BAD_OUTCOMES for case in cases.values())
     code, outcome, message = done.code, Outcome.ERROR, ""
     if code is None:

@@ -193,7 +193,7 @@ class Bisection:
                 f"--good {self._good.short}: {describe(worst)}"
             )
         self._answer.kind = "slowdown"
-        self._benchmark = Benchmark(worst.suite, worst.test, worst.name)
+        self._benchmark = Benchmark(worst.suite, worst.test, worst.name, worst.variant)
         self._halfway = math.log(worst.ratio) / 2
         self._step(bad.commit, Mark.BAD, describe(worst))
 

@@ -81,7 +81,7 @@ class SpeedCheck:
                 self._say(f"{said:,} still open after {count(rounds.done, 'pair')} of processes")
 
     def _threshold(self, result: Result) -> float:
-        return self._session.matrix.threshold_for(result.test, result.facts)
+        return self._session.matrix.threshold_for(result.test, result.facts.on(result.target))
 
     def _tell_of_absent(self, absent: Sequence[Result]) -> None:
         base, blocked, new = self._base, set[str](), set[str]()
