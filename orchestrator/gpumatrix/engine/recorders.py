@@ -54,13 +54,17 @@ class UnsupportedNotes(Recorder):
 
     def __init__(self, context: JobContext) -> None:
         self._tell = context.tell
-        self._told: set[Unsupported] = set()
+        self._by_version: dict[str, dict[Unsupported, None]] = {}
 
     def take(self, launch: Launch, device: Device, record: object) -> None:
-        if isinstance(record, Unsupported) and record not in self._told:
-            self._told.add(record)
+        if isinstance(record, Unsupported):
+            self._by_version.setdefault(record.version, {})[record] = None
+
+    def close(self) -> None:
+        for version, records in self._by_version.items():
+            lacks = "".join(f"\n{one.purpose} ({one.missing})" for one in records)
             message = (
-                f"Triton {record.version} differs from those that gpumatrix knows "
-                f"({record.missing}), so tests run normally, without {record.purpose}"
+                f"Triton {version} differs from those that gpumatrix knows, "
+                f"so tests ran normally, without:{lacks}"
             )
             self._tell(Incident(IncidentKind.NOTE, message))
