@@ -17,23 +17,29 @@ from gpumatrix.matrix import load_matrix
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 WORKFLOWS = sorted(DEPLOY.glob("github/*.yml"))
+EXAMPLES = sorted(ROOT.glob("examples/*/workflow.yml"))
+RUNNER_LABELS = Path(__file__).with_name("actionlint.yaml")
 UNITS = sorted(DEPLOY.glob("systemd/*"))
 
 
-def commands():
-    jobs = (job for path in WORKFLOWS for job in yaml.safe_load(path.read_text())["jobs"].values())
+def commands(workflows=WORKFLOWS):
+    jobs = (job for path in workflows for job in yaml.safe_load(path.read_text())["jobs"].values())
     lines = [step.get("run", "") for job in jobs for step in job["steps"]]
-    for path in (*UNITS, DEPLOY / "compose/compose.yaml"):
+    for path in (*UNITS, DEPLOY / "compose/compose.yaml") if workflows is WORKFLOWS else ():
         lines += re.findall(r"(?m)^(?:Exec| +command).*", path.read_text())
     return [found[1] for line in lines if (found := re.search(r"\bgpumatrix (.*)", line))]
 
 
-@pytest.mark.parametrize("line", commands())
-def test_commands_parse_and_name_profiles_that_exist(line):
+@pytest.mark.parametrize(
+    ("line", "folder"),
+    [(line, ROOT) for line in commands()]
+    + [(line, path.parent) for path in EXAMPLES for line in commands([path])],
+)
+def test_commands_parse_and_name_profiles_that_exist(line, folder):
     name, *arguments = shlex.split(line)
     command = typer.main.get_command(build_app(only=name)).commands[name]
     options = command.make_context(name, arguments).params
-    assert options.get("profile") in (None, *load_matrix(ROOT / "hardware_matrix.yaml").profiles)
+    assert options.get("profile") in (None, *load_matrix(folder / "hardware_matrix.yaml").profiles)
 
 
 def test_worker_groups_have_the_labels_that_a_waiting_run_asks_for():
@@ -96,8 +102,8 @@ def test_compose_mounts_files_that_exist():
 @pytest.mark.parametrize(
     "command",
     [
-        ["actionlint", *WORKFLOWS],
-        ["shellcheck", DEPLOY / "ray-node.sh"],
+        ["actionlint", "-config-file", RUNNER_LABELS, *WORKFLOWS, *EXAMPLES],
+        ["shellcheck", *DEPLOY.rglob("*.sh")],
         ["systemd-analyze", "verify", *UNITS],
         ["docker-compose", "--file", DEPLOY / "compose/compose.yaml", "config", "--quiet"],
         ["promtool", "check", "config", "--syntax-only", DEPLOY / "compose/prometheus.yml"],

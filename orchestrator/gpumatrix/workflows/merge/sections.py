@@ -13,10 +13,20 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sqlalchemy import Table
 
 from gpumatrix.model import Comparison, Device, Finding, Fingerprint, Incident, Result, Target
+from gpumatrix.model.compiling import KernelText, TargetUses
 from gpumatrix.model.files import SuiteArtifact
 from gpumatrix.model.owners import Ownership
 from gpumatrix.model.tuning import Winner
-from gpumatrix.store import Store, artifacts, fingerprints, inputs, owner_queries, tables, winners
+from gpumatrix.store import (
+    Store,
+    artifacts,
+    fingerprints,
+    inputs,
+    owner_queries,
+    specialisations,
+    tables,
+    winners,
+)
 
 T = TypeVar("T")
 
@@ -126,6 +136,22 @@ SECTIONS: tuple[Section[Any], ...] = (
     Section("recordings", inputs.Part, (_t.inputs,), _recordings, inputs.add_parts, believed=True),
     Section(
         "winners", Winner, (_t.winners,), winners.winners_of, winners.add_winners, believed=True
+    ),
+    Section(
+        "kernels",
+        KernelText,
+        (_t.kernel_texts,),
+        specialisations.texts_of_run,
+        specialisations.add_texts,
+        believed=True,
+    ),
+    Section(
+        "kernel_uses",
+        TargetUses,
+        (_t.kernel_uses,),
+        specialisations.uses_of_run,
+        specialisations.add_uses,
+        believed=True,
     ),
 )
 #: The tables that no section holds, and where a merged run gets their rows.
