@@ -41,6 +41,9 @@ class Cluster:
         self._nodes[name].address()
         return self
 
+    def cache_of(self, name):
+        return Path(self._cache, name)
+
     def kill_node(self, name):
         self._nodes.pop(name).close()
 

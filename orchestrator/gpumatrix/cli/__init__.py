@@ -32,6 +32,7 @@ _COMMANDS = {
     "serve": "serve",
     "export": "export",
     "prune": "prune",
+    "cache": "cache",
 }
 _TAKE_PYTEST_ARGUMENTS = ("run", "gate", "bisect")
 

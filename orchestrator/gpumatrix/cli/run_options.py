@@ -124,6 +124,15 @@ AutotunePolicy = Annotated[
 MaxArtifacts = Annotated[
     int, typer.Option("--max-artifacts", metavar="MIB", help="Of files that tests leave, in all.")
 ]
+CompileAheadMode = Annotated[
+    str,
+    typer.Option(
+        "--compile-ahead",
+        metavar="before|during|off",
+        help="Compile the Triton kernels that earlier runs recorded before a device is leased, "
+        "while its tests start, or not at all.",
+    ),
+]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first confirmed failure.")]
 PushgatewayUrl = Annotated[
     str | None, typer.Option("--pushgateway", metavar="URL", help="Push the run's metrics there.")
@@ -163,6 +172,7 @@ class _Shared:
     hunt_seconds: HuntSeconds = defaults.HUNT_SECONDS
     fail_fast: FailFast = False
     autotune: AutotunePolicy = None
+    compile_ahead: CompileAheadMode = defaults.COMPILE_AHEAD
     priority: Priority = defaults.PRIORITY
     wait: Wait = defaults.WAIT
     max_queue: MaxQueue = defaults.MAX_QUEUE

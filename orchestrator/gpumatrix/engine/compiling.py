@@ -188,6 +188,9 @@ class Compiling(Recorder):
             self._send(state)
         waits = self._put_off.items()
         due = [name for name, (d, _, until) in waits if now > until or not self._awaited(d)]
+        for name in due:
+            late = self._awaited(self._put_off[name][0])
+            _log.info("%s %s", name, f"waits no longer for {late}" if late else "has its kernels")
         return [self._put_off.pop(name)[1] for name in due]
 
     def stop(self) -> None:

@@ -23,8 +23,10 @@ from gpumatrix.plugin.triton.support import unmet
 
 #: In the order of installation, so a later one's wrappers lie around an earlier one's.
 FEATURES: tuple[str, ...] = (
+    "compile_once",
     "autotuner",
     "parallel",
+    "specialisations",
     "seconds",
 )
 

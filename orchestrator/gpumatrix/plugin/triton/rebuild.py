@@ -74,12 +74,12 @@ class Rebuilt:
             return self._made[number]
         record = self._records[number]
         module = self._module(record["module"], record["file"])
-        found = [node for name, node in _functions(_tree(module.path)) if name == record["name"]]
+        found = [node for name, node in _definitions(module.path) if name == record["name"]]
         if not found:
             raise LookupError(f"{module.path} has no function {record['name']}")
 
         def distance(node: ast.FunctionDef) -> tuple[bool, int]:
-            changed = text_digest(_text(module.path, node)) != record["text"]
+            changed = len(found) > 1 and text_digest(_text(module.path, node)) != record["text"]
             return changed, abs(node.lineno - record["line"])
 
         return self._make(number, module, min(found, key=distance), record)
@@ -146,7 +146,7 @@ class Rebuilt:
     def _in_source(self, module: _Module, name: str, depth: int) -> Any:
         """What a module binds a name to, if it does so once, plainly and unconditionally."""
         tree = _tree(module.path)
-        found = [node for node in _statements(tree) if name in _bound_by(node)]
+        found = _bindings(module.path).get(name, [])
         if not found and module.path.name == "__init__.py":
             return self._imported(f"{module.name}.{name}")
         if len(found) != 1 or found[0] not in tree.body or depth > _MOST_IMPORTS_FOLLOWED:
@@ -186,7 +186,7 @@ class Rebuilt:
         top, *rest = name.split(".")
         if not all(part.isidentifier() for part in (top, *rest)):
             raise LookupError(f"{name!r} is no module's name")
-        folders = [*self._import_roots(), *_installed_in(top)]
+        folders = [*dict.fromkeys(self._import_roots()), *_installed_in(top)]
         stems = (folder.joinpath(top, *rest) for folder in folders)
         paths = (path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py")))
         if path := next((path for path in paths if path.is_file()), None):
@@ -210,6 +210,7 @@ def _language(name: str) -> ModuleType:
         raise LookupError(name) from error
 
 
+@functools.cache
 def _installed_in(top: str) -> list[Path]:
     spec = importlib.util.find_spec(top)  # this imports nothing for a name without a dot
     places = spec and (spec.submodule_search_locations or [spec.origin or ""])
@@ -234,6 +235,21 @@ def _tree(path: Path) -> ast.Module:
     return ast.parse("".join(_lines(path)), path)
 
 
+@functools.cache
+def _bindings(path: Path) -> dict[str, list[ast.stmt]]:
+    found: dict[str, list[ast.stmt]] = {}
+    for node in _statements(_tree(path)):
+        for name in _bound_by(node):
+            found.setdefault(name, []).append(node)
+    return found
+
+
+@functools.cache
+def _definitions(path: Path) -> list[tuple[str, ast.FunctionDef]]:
+    return list(_functions(_tree(path)))
+
+
+@functools.cache
 def _text(path: Path, node: ast.FunctionDef) -> str:
     return textwrap.dedent("".join(inspect.getblock(_lines(path)[node.lineno - 1 :])))
 
