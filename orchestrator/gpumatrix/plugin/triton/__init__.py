@@ -42,8 +42,8 @@ def _install(records: Records) -> None:
     for name in FEATURES:
         try:
             feature = importlib.import_module(f"{__name__}.{name}")
-        except (ImportError, AttributeError) as error:
-            records.post(Unsupported(name.replace("_", " "), version, str(error), name))
+        except Exception as error:  # whatever is called triton, the project's import must succeed
+            records.post(Unsupported(f"the feature {name}", version, str(error), name))
             continue
         if missing := unmet(feature.NEEDS):
             records.post(Unsupported(feature.PURPOSE, version, missing, name))
