@@ -48,14 +48,16 @@ class World:
     startup = 0.5
     latency = 0.005
 
-    def __init__(self, tests, limits=None, seed=0, known=False):
+    def __init__(self, tests, limits=None, seed=0, known=False, forms=None):
         """``tests`` by hardware, or by suite and hardware."""
         targets = {target_of(k): v for k, v in tests.items()}
         self.tests = {target: {t.planned.id: t for t in fakes} for target, fakes in targets.items()}
         self.random, self.known = random.Random(seed), known
         self.scheduler = Scheduler(limits or state.Limits(), self)
+        self.forms = forms or {}
         for target in self.tests:
-            self.scheduler.add_target(target, exclusive=target.suite == "benchmarks")
+            exclusive = target.suite == "benchmarks"
+            self.scheduler.add_target(target, exclusive, form=self.forms.get(target))
         self.now = 0.0
         self.devices, self.processes, self.tickets = {}, {}, {}
         self.on_device = {}

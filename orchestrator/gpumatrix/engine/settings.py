@@ -44,6 +44,7 @@ class Settings(NamedTuple):
     secrets: Secrets
     build: str  # equal for targets whose setup builds the same; empty if any tree will do
     notes: tuple[str, ...]  # for the user
+    own_tree: bool = False  # even if no other target builds
 
 
 class JobSettings:
@@ -91,7 +92,7 @@ class JobSettings:
 
     def is_apart(self, settings: Settings) -> bool:
         """Whether its target works in a copy of the tree."""
-        return bool(settings.build) and (self.builds_apart or not settings.suite.setup)
+        return settings.own_tree or (bool(settings.build) and self.builds_apart)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -150,7 +151,7 @@ def _with_own_artifacts(target: Target, settings: Settings) -> Settings:
     """Files in a tree are known to be a target's only if no other target works there."""
     if not settings.suite.artifacts or installs_project(settings.suite.setup or ""):
         return settings
-    return settings._replace(build=digest_of((settings.build, target)))
+    return settings._replace(build=digest_of((settings.build, target)), own_tree=True)
 
 
 def _is_made_by_setup(python: str | None, checkout: Path | None) -> bool:
