@@ -14,6 +14,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.metrics.exporter import Exporter
 from gpumatrix.store import Store
+from tests.gate.projects import CLOCK, USE_THE_CLOCK
 from tests.report.helpers import Figures, cli, fetch, served
 
 MATRIX = """
@@ -160,6 +161,28 @@ def test_the_base_runs_each_variant_as_it_defines_it(repo):
     }
 
 
+def test_each_variant_is_built_and_timed_by_itself_on_both_sides(repo):
+    test = """
+        import clock
+        def test_speed(gpu_benchmark):
+            cost = float(open("cost.so").read())
+            gpu_benchmark(lambda: clock.work(cost))
+    """
+    matrix = """
+        version: 1
+        variants: {a: , b: , lenient: }
+        suites: {s: {paths: [test_speed.py], setup: cp $GPUMATRIX_VARIANT.txt cost.so}}
+        gate: {thresholds: {tests: "*", when: {variant: lenient}, threshold: 90%}}
+    """
+    files = {"clock.py": CLOCK, "conftest.py": USE_THE_CLOCK, "test_speed.py": test}
+    files |= {"hardware_matrix.yaml": matrix, "a.txt": "1", "b.txt": "2", "lenient.txt": "3"}
+    repo.branch(files, {"b.txt": "2.5", "lenient.txt": "3.3"})
+    ran = repo.gate()
+    assert [(f["variant"], f["kind"]) for f in ran.report["findings"]] == [("b", "slower")], ran
+    ratios = {each["variant"]: round(each["ratio"], 2) for each in ran.report["comparisons"]}
+    assert ratios == pytest.approx({"a": 1, "b": 1.25, "lenient": 1.1}, abs=0.015)
+
+
 def test_bisect_takes_one_variant_and_also_before_it_was_declared(repo):
     test = "import os, lib\ndef test_a(): assert os.environ['BACKEND'] in lib.PORTED"
     good = repo.commit({"test_a.py": test, "lib.py": "PORTED = 'ab'"})
@@ -180,6 +203,7 @@ def test_a_resumed_run_keeps_its_variants(joined):
     """
     joined.write({"test_a.py": test, **variants(a="a", b="b", c="c")})
     assert joined.run("--hardware=cpu", "--variant=a,b").code == 0
+    assert joined.run("--resume", "--variant=c").code == 2
     assert joined.run("--resume").code == 0
     assert sorted(joined.lines("ran")) == ["a", "b"]
 

@@ -153,7 +153,7 @@ class CommandWorker:
         folders = [source.root, source.project, self._spawn.basetemp]
         signature = None
         if case.outcome in BAD_OUTCOMES:
-            words = case.evidence or case.message
+            words = self._launch.secrets.hide(case.evidence or case.message)
             signature = FailureSignature.from_message(case.outcome, words, folders)
         return m.Finished(
             self._id,
