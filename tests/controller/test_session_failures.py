@@ -152,3 +152,17 @@ def test_a_test_stops_the_run(joined, statement, code, first):
     assert (ran.code, ran.outcomes()) == (code, {"test_a": first, "test_b": "not_run"})
     assert "too old" in ran.out
     assert (joined.notes / "down").exists()
+
+
+def test_a_launchers_ranks_get_a_controller_for_their_report(joined):
+    files = {
+        "hardware_matrix.yaml": "version: 1\nsuites: {ranks: {launcher: sh launch.sh, gpus: 2}}",
+        "launch.sh": 'for rank in 0 1; do RANK=$rank WORLD_SIZE=2 "$@" & done; wait',
+        "conftest.py": "import os; RANK = int(os.environ['RANK'])",
+        "lib.py": "def half(rank):\n    if rank:\n        return 1\n    return 2",
+        "test_k.py": "import conftest, lib\ndef test_a(): lib.half(conftest.RANK)",
+    }
+    arguments = ["--disable-plugin-autoload", "-p", "pytest_cov", "--cov=lib", "--junitxml=j.xml"]
+    ran = joined.write(files).run("--hardware", "L4", "--", *arguments, "--cov-fail-under=100")
+    assert (ran.code, "Total coverage: 100.00%" in ran.out) == (0, True), ran
+    assert (joined.root / "j.xml").read_text().count("<testcase ") == 1

@@ -35,7 +35,9 @@ class TargetSession:
     target: Target
     controller: Process | None = None  # while it lives
     starts: int = 0
+    is_late: bool = False  # its workers have not waited for it
     opened: c.Opened | None = None
+    unsent: list[object] = field(default_factory=list)  # until it has opened
     closing: bool = False
     closed: c.Closed | None = None
     death: m.Exited | None = None  # of a controller that is not replaced
@@ -59,8 +61,8 @@ class TargetSession:
     @property
     def matters(self) -> bool:
         """Whether its controller may fail the run, or has a report to write."""
-        has_snapshots = self.collection is not None and self.collection.has_snapshots
-        return self.listens or has_snapshots or self.measures is not None
+        needed = self.collection is not None and self.collection.needs_controller
+        return needed or self.listens or self.measures is not None
 
     @property
     def measures(self) -> str | None:
@@ -95,6 +97,14 @@ class TargetSession:
         if self.planned is None:  # the workers have told why
             return
         closed = self.closed or c.Closed("")
+        if self.is_late and closed.failures and not self.opened:
+            why = closed.failures[0]
+            message = (
+                "pytest's reports, coverage and snapshot checks need a controller, which "
+                f"did not start without the suite's launcher: {why.message}"
+            )
+            yield self._incident(IncidentKind.NOT_JUDGED, message, Verdict.INCOMPLETE, why.log)
+            closed = c.Closed("")
         for failure in (*self.failures, *closed.failures):
             result = self.held[failure.test][1] if failure.test in self.held else None
             told = result and result.outcome not in _WITHOUT_BLAME
@@ -113,7 +123,7 @@ class TargetSession:
         if self.closed and self.matters and self.unseen and not stopped:
             message = (
                 f"{count(len(self.unseen), 'test')} of {self.planned:,} did not run in this job, "
-                "so pytest's reports lack them, and its hooks and snapshot checks saw only the rest"
+                "so pytest's reports, coverage, hooks and snapshot checks saw only the rest"
             )
             yield self._incident(IncidentKind.NOT_JUDGED, message)
         if closed.summary:

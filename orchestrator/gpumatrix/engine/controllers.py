@@ -18,6 +18,12 @@ _log = logging.getLogger(__name__)
 
 _MOST_STARTS = 5
 _MOST_AT_ONCE = 1000
+# For a controller beside a launcher's ranks, whose conftest may well read these.
+_ONLY_RANK = {
+    **dict.fromkeys(("RANK", "LOCAL_RANK", "MASTER_PORT"), "0"),
+    **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), "1"),
+    "MASTER_ADDR": "127.0.0.1",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +39,10 @@ class Scope:
     @classmethod
     def of(cls, request: Request, job: Job, stored: bool) -> Scope:
         narrowed = job.suites is not None or job.hardware is not None
+        # Other jobs of the same run have the other targets.
+        narrowed |= bool(
+            request.bundle and (request.suites or request.hardware or request.variants)
+        )
         return cls(
             root=job.root or request.root,
             judged=stored and job.only is None,
@@ -99,7 +109,7 @@ class Controllers:
             self._from_worker(process, event.message)
             return None
         elif isinstance(event, m.Collected) and session.planned is None:
-            self._plan(session, event)
+            self._plan(process, event)
         elif isinstance(event, m.Exited):
             return self._worker_ended(process, event)
         return event
@@ -123,6 +133,8 @@ class Controllers:
         """Call it again and again once the workers are gone. True when the controllers are too."""
         sessions = list(self._sessions.values())
         live = [session for session in sessions if session.controller]
+        if any(session.is_late and not session.opened for session in live):
+            return False
         for session in live:
             # Those that may write files take turns, since they may be the same files.
             busy = session.matters and any(one.closing and one.matters for one in live)
@@ -159,6 +171,8 @@ class Controllers:
         launch = worker.start.launch._replace(
             launcher=(), artifacts=(), artifact_limit=0, live=False
         )
+        if session.is_late:
+            launch = launch._replace(env={**launch.env, **_ONLY_RANK})
         start = worker.start._replace(worker=next(self._ids), launch=launch, role=m.Role.CONTROLLER)
         _log.info("process %d starts as the controller of %s", start.worker, session.target)
         session.controller = self._processes[start.worker] = Process(session, start, worker.device)
@@ -168,6 +182,8 @@ class Controllers:
     def _tell_controller(self, session: TargetSession, message: object) -> None:
         if session.controller and session.opened:
             self._send(session.controller.device, m.Tell(session.controller.start.worker, message))
+        elif session.controller and session.is_late:
+            session.unsent.append(message)
 
     def _flush(self, session: TargetSession) -> None:
         waiting, session.outbox = session.outbox, []
@@ -179,10 +195,14 @@ class Controllers:
             attempts = session.attempts.setdefault(finished.test, {})
             attempts[finished.started] = (finished.worker, finished.reports)
 
-    def _plan(self, session: TargetSession, collected: m.Collected) -> None:
+    def _plan(self, worker: Process, collected: m.Collected) -> None:
+        session = worker.session
         session.planned = len(collected.tests)
         if session.collection is None:
             return
+        if worker.start.role is m.Role.ALONE and session.collection.needs_controller:
+            session.is_late = True
+            self._ensure_controller(worker)
         tests = [test.id for test in collected.tests]
         session.unseen = set(tests) if session.matters else set()
         for file in collected.files:
@@ -229,6 +249,9 @@ class Controllers:
                     "the controller of %s has started its session: %s", session.target, message
                 )
                 session.opened = message
+                for unsent in session.unsent:
+                    self._tell_controller(session, unsent)
+                session.unsent.clear()
                 for worker in list(session.waiting.values()):
                     self._ask_for_input(worker)
             case c.WorkerInput():
@@ -254,9 +277,12 @@ class Controllers:
         if exited.stage is m.Stage.TEST and exited.subject:
             session.unseen.discard(exited.subject)
             session.lost_output |= not worker.output
-        error = None if worker.output else exited.message or "it was stopped"
+        error = None if worker.output else exited.message or "it ended before its session did"
         self._flush(session)
-        self._tell_controller(session, c.WorkerDown(exited.worker, worker.output, error))
+        # Workers that turn out not to be needed are stopped. Hooks written for xdist expect
+        # output from each one that has not crashed.
+        if worker.output or exited.end is not m.End.STOPPED:
+            self._tell_controller(session, c.WorkerDown(exited.worker, worker.output, error))
         # A retry is no session that plain pytest would have, nor is one without a test.
         if not worker.is_retry and (worker.has_run or exited.stage is m.Stage.TEST):
             session.failures += [f._replace(log=f.log or exited.log) for f in worker.failures]

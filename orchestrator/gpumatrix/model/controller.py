@@ -43,8 +43,13 @@ class Collection(NamedTuple):
 
     listens: bool  # something reads the tests' reports
     has_snapshots: bool
+    needs_controller: bool  # for those, for coverage, or for a report that an option asks for
     conftests: tuple[str, ...]  # relative folders, of those with hooks for the controller
     warnings: bytes
+
+
+class MeasuresCoverage(NamedTuple):
+    """A record for the job's recorders: this target's session needs every test to run."""
 
 
 class WorkerOutput(NamedTuple):

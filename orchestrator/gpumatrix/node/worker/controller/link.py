@@ -12,8 +12,14 @@ from typing import Any
 import pytest
 
 from gpumatrix.model import Outcome
-from gpumatrix.model.controller import Collection, InputWanted, WorkerInput, WorkerOutput
-from gpumatrix.model.messages import Finished, Role, Told
+from gpumatrix.model.controller import (
+    Collection,
+    InputWanted,
+    MeasuresCoverage,
+    WorkerInput,
+    WorkerOutput,
+)
+from gpumatrix.model.messages import Finished, Recorded, Role, Told
 from gpumatrix.model.results import Phase
 from gpumatrix.node.process.wire import Channel, Spawn, Waiting
 from gpumatrix.node.worker.controller import listeners, snapshots, written
@@ -42,7 +48,7 @@ class ControllerLink:
         self._workerinput: dict[str, Any] | None = None
         self._environ = dict(os.environ)
         self._failed = 0
-        self._ran = self._has_snapshots = False
+        self._ran = self._has_snapshots = self._asks = False
 
     def run(self, arguments: list[str], plugins: list[object]) -> int:
         """The exit status: 0 once the tests have run, since the driver has been told all else."""
@@ -79,7 +85,12 @@ class ControllerLink:
         if self._start.judged:
             config, listens = self._session.config, self._gatherer.listens
             conftests = listeners.listening_conftests(config, self._root)
-            self._tell(Collection(listens, self._has_snapshots, conftests, self._early_warnings))
+            needs = self._asks or self._has_snapshots or self._coverage.settings is not None
+            self._tell(
+                Collection(listens, self._has_snapshots, needs, conftests, self._early_warnings)
+            )
+        if self._coverage.settings is not None:
+            self._send(Recorded(self._start.worker, (MeasuresCoverage(),)))
 
     def reports_of_file(self, report: pytest.CollectReport) -> bytes:
         """For a file that failed or skipped as a whole."""
@@ -114,6 +125,7 @@ class ControllerLink:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, object, object]:
+        self._asks = listeners.asks_for_reports(config)
         for name in _CONTROLLERS_OPTIONS:
             if hasattr(config.option, f"benchmark_{name}"):
                 setattr(config.option, f"benchmark_{name}", None)
@@ -126,7 +138,7 @@ class ControllerLink:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         if self._start.judged:
-            asked = self._input is not None and self._input.listens
+            asked = self._asks or (self._input is not None and self._input.listens)
             self._gatherer.listens = asked or listeners.listens(session.config)
             self._has_snapshots = snapshots.has_snapshots(session)
         self._early_warnings = self._gatherer.take_warnings()

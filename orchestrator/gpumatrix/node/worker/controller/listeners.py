@@ -31,6 +31,7 @@ _QUIET = frozenset(
         "gpumatrix",
         "pytest_benchmark",
         "pytest_cov",
+        "pytest_html",
         "pytest_metadata",
         "pytest_rerunfailures",
         "pytest_timeout",
@@ -46,6 +47,7 @@ _OPTIONS = (
     "benchmark_save",
     "durations",
     "fail_on_flaky",
+    "htmlpath",
     "hypothesis_show_statistics",
     "max_warnings",
     "no_cov_on_fail",
@@ -53,12 +55,18 @@ _OPTIONS = (
 )
 
 
-def listens(config: pytest.Config) -> bool:
-    given = (getattr(config.option, name, None) for name in _OPTIONS)
-    asked = any(value is not None and value is not False and value != [] for value in given)
+def asks_for_reports(config: pytest.Config) -> bool:
+    """Whether an option asks for something that only a controller can make."""
+    given = [getattr(config.option, name, None) for name in _OPTIONS]
     with contextlib.suppress(ValueError):  # older releases of pytest lack it
-        asked |= config.getini("max_warnings") not in (None, "")
-    return asked or any(True for _ in _listeners(config))
+        given.append(config.getini("max_warnings"))
+    return any(
+        value is not None and value is not False and value not in ([], "") for value in given
+    )
+
+
+def listens(config: pytest.Config) -> bool:
+    return asks_for_reports(config) or any(True for _ in _listeners(config))
 
 
 def listening_conftests(config: pytest.Config, root: str) -> tuple[str, ...]:

@@ -232,8 +232,8 @@ class Controller:
                 self._replayer.warn(unpack(collection.warnings))
                 node = self._node(config, worker)
                 call_hook(config, "pytest_xdist_node_collection_finished", node=node, ids=tests)
-            case c.WorkerDown(worker, packed, error) if worker in self._nodes:
-                node = self._nodes[worker]
+            case c.WorkerDown(worker, packed, error) if packed or worker in self._nodes:
+                node = self._node(config, worker)
                 if packed and self._snapshots:
                     root, output = unseal(packed)
                     self._snapshots.take(output, root)
@@ -241,7 +241,7 @@ class Controller:
                 call_hook(config, "pytest_testnodedown", node=node, error=error)
 
     def _node(self, config: pytest.Config, worker: int) -> Node:
-        if worker not in self._nodes:  # for the results that no worker made
+        if worker not in self._nodes:  # a launcher's, or none at all
             self._nodes[worker] = Node(config, 0, self._start.numbers, self._start.launch.run_uid)
         return self._nodes[worker]
 
