@@ -25,7 +25,7 @@ def test_a_warm_process_has_the_conftests_variables_and_its_own_random_numbers(j
         }
     )
     joined.run("--hardware", "B200", "--retries", 0)
-    assert joined.lines("warm") == ["False", "True", "True"]
+    assert joined.lines("warm") == ["False", "False", "True", "True"]  # with the controller
     threads, numbers = zip(*map(str.split, joined.lines("seen")), strict=True)
     assert set(threads) == {"1"}
     assert len(set(numbers)) == 3

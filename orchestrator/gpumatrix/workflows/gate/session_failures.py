@@ -119,15 +119,23 @@ def _attempt(incident: Incident) -> Attempt:
 
 
 def _shows(incidents: Iterable[Incident], ours: Incident) -> bool:
-    """A figure for the whole run, such as its coverage, has no chance in it, and must be equal."""
     alike = [
         _attempt(each)
         for each in incidents
         if (each.kind, each.target, each.effect) == (ours.kind, ours.target, ours.effect)
     ]
     if ours.target is None:
-        return _attempt(ours).failure in [attempt.failure for attempt in alike]
+        return any(_covers_no_less(_attempt(ours), attempt) for attempt in alike)
     return any(fails_like(_attempt(ours), [attempt]) for attempt in alike)
+
+
+def _covers_no_less(ours: Attempt, theirs: Attempt) -> bool:
+    """Coverage is the one failure of a whole run. Its figures have no chance in them."""
+    one, other = ours.failure, theirs.failure
+    if not (one and other and one.text == other.text and len(one.numbers) == 2):
+        return one == other
+    (total, asked), (total_before, asked_before) = (map(float, s.numbers) for s in (one, other))
+    return total >= total_before and asked <= asked_before
 
 
 def _finding(incident: Incident, answer: Answer, run: Run) -> Finding:
