@@ -21,6 +21,7 @@ _COMMANDS = {
     "run": "run",
     "gate": "gate",
     "merge": "merge",
+    "why": "why",
     "check": "matrix",
     "explain": "explain",
     "init": "matrix",

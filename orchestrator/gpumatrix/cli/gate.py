@@ -30,6 +30,13 @@ def gate(
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stop at the first failure that proves to be new.")
     ] = False,
+    reuse: Annotated[
+        bool | None,
+        typer.Option(
+            "--reuse/--no-reuse",
+            help="Do not run a test whose recorded inputs are unchanged. Default: the profile's.",
+        ),
+    ] = None,
     budget: Budget = None,
     fix_search: Annotated[
         float,

@@ -17,6 +17,13 @@ def run(
     in_order: Annotated[
         bool, typer.Option("--in-order", help="Run the tests in one process, in the order given.")
     ] = False,
+    record_inputs: Annotated[
+        bool | None,
+        typer.Option(
+            "--record-inputs/--no-record-inputs",
+            help="Note what each test depends on, for `gate --reuse`. Default: the profile's.",
+        ),
+    ] = None,
     live: Annotated[
         bool, typer.Option("-s", help="Show what the tests print, as they print it.")
     ] = False,

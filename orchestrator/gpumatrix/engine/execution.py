@@ -310,7 +310,7 @@ class Execution:
         buffer.flush()
         planned = dict.fromkeys(self._present, 0)
         for target, number in buffer.planned.items():
-            planned[target.hardware] += number
+            planned[target.hardware] = planned.get(target.hardware, 0) + number
         self._progress.update(planned, buffer.counts, buffer.failing, waiting)
         buffer.failing = []
 

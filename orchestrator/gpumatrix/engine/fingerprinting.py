@@ -12,7 +12,7 @@ from functools import cached_property
 
 from gpumatrix.engine.tree_watch import TreeWatch
 from gpumatrix.matrix import Matrix
-from gpumatrix.model import Device, Fingerprint, Target
+from gpumatrix.model import Device, Facts, Fingerprint, Target
 from gpumatrix.model import messages as m
 from gpumatrix.model.fingerprint import Difference
 from gpumatrix.node.agent.trees import digest_of
@@ -20,8 +20,37 @@ from gpumatrix.node.agent.trees import digest_of
 _log = logging.getLogger(__name__)
 
 _LIBRARIES = ("torch", "triton", "cuda", "rocm")
+#: Ends the name of a package whose version a worker has read from the module itself.
+AS_IMPORTED = " as imported"
 #: A resumed run may be given another timeout.
 TIMEOUT = Difference("arguments", "timeout")
+
+
+def rules_in_force(matrix: Matrix) -> str:
+    """Their digest."""
+    in_force = [rule.as_json() for rule in matrix.rules if not rule.expired(date.today())]
+    return digest_of(json.dumps(in_force, sort_keys=True, default=str))
+
+
+def completed(
+    found: Fingerprint, launch: m.Launch, device: Device, facts: Facts, rules: str
+) -> Fingerprint:
+    """What a node has ``found``, with the arguments and the card. The files are left to add."""
+    imported = {n + AS_IMPORTED: v for n, v in facts.versions.items() if n in _LIBRARIES}
+    how = (launch.launcher, launch.command, launch.gpus)
+    arguments = {
+        "pytest arguments": digest_of(launch.arguments),
+        "setup": digest_of(launch.setup),
+        **({"launcher or command": digest_of(how)} if any(how[:2]) else {}),
+        TIMEOUT.name: f"{launch.timeout:g}",
+        "rules": rules,
+    }
+    return dataclasses.replace(
+        found,
+        arguments=arguments,
+        packages={**found.packages, **imported},
+        driver={"card": device.name, "arch": facts.arch or "", "version": facts.driver or ""},
+    )
 
 
 class Fingerprinter:
@@ -33,33 +62,20 @@ class Fingerprinter:
         self._watch, self._keep = watch, keep
         #: Each gives further entries for the ``arguments`` of a worker.
         self.sources: list[Callable[[m.Launch, Device], Mapping[str, str]]] = []
-        in_force = [rule.as_json() for rule in matrix.rules if not rule.expired(date.today())]
-        self._rules = digest_of(json.dumps(in_force, sort_keys=True, default=str))
+        self._rules = rules_in_force(matrix)
         self._seen: dict[Target, list[Fingerprint]] = defaultdict(list)
 
     def add(self, launch: m.Launch, device: Device, ready: m.Ready) -> None:
         self._watch.collected(launch.target)
         if ready.fingerprint is None:
             return
-        facts = ready.facts
-        imported = {f"{n} as imported": v for n, v in facts.versions.items() if n in _LIBRARIES}
-        how = (launch.launcher, launch.command, launch.gpus)
-        arguments = {
-            "pytest arguments": digest_of(launch.arguments),
-            "setup": digest_of(launch.setup),
-            **({"launcher or command": digest_of(how)} if any(how[:2]) else {}),
-            TIMEOUT.name: f"{launch.timeout:g}",
-            "rules": self._rules,
-        }
+        found = completed(ready.fingerprint, launch, device, ready.facts, self._rules)
+        arguments = dict(found.arguments)
         for source in self.sources:
             arguments |= source(launch, device)
+        tree = self._tree
         whole = dataclasses.replace(
-            ready.fingerprint,
-            tree=self._tree.tree,
-            ignored=self._tree.ignored,
-            arguments=arguments,
-            packages={**ready.fingerprint.packages, **imported},
-            driver={"card": device.name, "arch": facts.arch or "", "version": facts.driver or ""},
+            found, tree=tree.tree, ignored=tree.ignored, arguments=arguments
         )
         if whole not in self._seen[launch.target]:
             _log.debug("%s has a new fingerprint, on %s", launch.target, device.node)

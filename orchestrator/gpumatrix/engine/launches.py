@@ -47,6 +47,8 @@ class Launches:
         if files is None and self._job.only is not None and self._job.own_files:
             # Running a few tests in many short processes must not import the whole suite.
             files = frozenset(file_of(test) for test in self._job.only[begin.target])
+        if files is None and not begin.is_retry and begin.target in self._job.reuse:
+            files = self._job.reuse[begin.target].files
         launch = self.of_target(begin.target, device)
         self.of_worker[begin.worker] = launch
         return m.Start(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpumatrix import defaults
+from gpumatrix.engine.reuse import Reuse
 from gpumatrix.matrix import Matrix, Suite, Variant
 from gpumatrix.model import Result, ResultKey, RunKind, Target
 from gpumatrix.model.messages import Planned
@@ -39,6 +40,8 @@ class Request:
     max_queue: float = defaults.MAX_QUEUE
     fail_fast: bool = False
     autotune: str | None = None  # "full", "recorded" or "first"; by default the profile's
+    record_inputs: bool | None = None  # for a run; by default the profile's
+    reuse: bool | None = None  # for a gate; by default the profile's
     in_order: bool = False  # all of a target's tests in one process, in the order of ``paths``
     compile_ahead: str = defaults.COMPILE_AHEAD  # "before" the lease, "during" it, or "off"
     branch: str | None = None  # by default git's, or the one that the CI system names
@@ -87,6 +90,8 @@ class Job:
     own_files: bool = False  # collect only the files of ``only``
     #: Is filled with all that a process ran, under each test that went wrong in it.
     processes: dict[ResultKey, Sequence[Planned]] | None = None
+    #: By target, the results of an earlier run that stand in for running.
+    reuse: Mapping[Target, Reuse] = field(default_factory=dict)
     devices: Collection[str] | None = None
     #: For each test, a value to sort by: the smallest runs first.
     first: Callable[[ResultKey], Any] | None = None

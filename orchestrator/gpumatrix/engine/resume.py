@@ -46,7 +46,15 @@ _FIXED = (
     "shard",
     "autotune",
 )
-_KEPT = ("address", "simulate", "workers_per_device", "timeout", "collect_timeout", "retries")
+_KEPT = (
+    "record_inputs",
+    "address",
+    "simulate",
+    "workers_per_device",
+    "timeout",
+    "collect_timeout",
+    "retries",
+)
 _OUTDATED = (
     IncidentKind.MISSING_HARDWARE,
     IncidentKind.NOTHING_EXECUTED,

@@ -10,6 +10,7 @@ from datetime import date
 from gpumatrix.analysis.rules import Judge
 from gpumatrix.engine.request import Job
 from gpumatrix.engine.result_buffer import ResultBuffer
+from gpumatrix.engine.reuse import Reuse
 from gpumatrix.matrix import Hardware, Matrix
 from gpumatrix.matrix.membership import holds
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, ResultKey, Target
@@ -78,6 +79,9 @@ class RulePolicy:
         if self.collected is not None:
             self.collected[target] = collected.tests
             return Selection(())
+        reuse = self._job.reuse.get(target, Reuse())
+        collected = reuse.completed(collected)
+        standing = reuse.results_for(collected.tests)
         tests = self.own_part(target, collected.tests) if self.own_part else collected.tests
         if self._job.only is not None and self._job.in_sequence:
             self._maxfail = 0
@@ -95,6 +99,8 @@ class RulePolicy:
         for test in remaining:
             if self._skips(test, facts):
                 self.settle(Settled(target, test, Outcome.SKIPPED))
+            elif test.id in standing:
+                self._buffer.add(standing[test.id])
             else:
                 runnable.append(test)
         if self.on_selected:
@@ -105,6 +111,13 @@ class RulePolicy:
             test for test in collected.tests if test.ordered and not self._skips(test, facts)
         ]
         return Selection(runnable, self._durations(target), rank, ordered)
+
+    def reuse_whole(self, target: Target, reuse: Reuse) -> None:
+        """Give a target all its results from an earlier run, with no process."""
+        assert reuse.collected is not None
+        self.select(target, reuse.collected._replace(tests=[]), None)
+        for file in reuse.standing.keys() - {test.id for test in reuse.collected.tests}:
+            self._buffer.add(reuse.standing[file])
 
     def _skips(self, test: Planned, facts: Facts) -> bool:
         marked = self._judge.marked(facts, test.markers)

@@ -22,6 +22,7 @@ from gpumatrix.engine.compiling import Compiling, Covered, checked_mode
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.fingerprinting import Fingerprinter
+from gpumatrix.engine.input_recorder import InputRecorder, with_reuse_settings
 from gpumatrix.engine.job_recorders import recorders_for
 from gpumatrix.engine.launches import Launches, form_of
 from gpumatrix.engine.owners import record_owners
@@ -31,6 +32,7 @@ from gpumatrix.engine.progress import Progress
 from gpumatrix.engine.recorders import JobContext
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
+from gpumatrix.engine.reuse_check import check_reuse
 from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.run_log import RunLog
 from gpumatrix.engine.settings import JobSettings
@@ -86,7 +88,7 @@ class Session:
         self.matrix = _matrix_of(request)
         checked_mode(request)
         self._plan = make_plan(request, self.matrix)
-        self.request = request = resolved(request, self.matrix)
+        self.request = request = with_reuse_settings(resolved(request, self.matrix), self.matrix)
         self._winners = RecordedWinners()
         self.sharding = Sharding(Shard.parse(request.shard), self.suites)
         self._progress = progress or Progress()
@@ -181,6 +183,9 @@ class Session:
                 sink.update(request={**sink.run.request, "rootdirs": rootdirs})
             if job.kind is not RunKind.PROBE:
                 record_owners(self.store, sink.run.id, self.request.root, policy.rootdirs)
+            if self.request.record_inputs and job.kind is RunKind.RUN:
+                found = check_reuse(self.store, sink.run, self.request, self.suites, self.snapshot)
+                self.store.add_incidents(sink.run.id, list(found))
             interrupted, shared = self._state.interrupted, self.sharding.shared
             return close_run(self.store, sink, self.matrix, required, spent, interrupted, shared)
 
@@ -197,6 +202,15 @@ class Session:
         collected.results, collected.incidents = sink.probe
         collected.fingerprints = sink.fingerprints
         return collected
+
+    def launches(self, job: Job) -> list[tuple[m.Launch, Device]]:
+        """How each of a job's targets would be started, on each node and kind of card."""
+        targets, registry = self._targets(job), self._state.registry
+        settings = self._settings(job, targets)
+        launches = Launches(self.request, job, settings, self._source(job), registry)
+        devices = {(d.node, d.name, d.hardware): d for d in self.devices}.values()
+        pairs = ((t, d) for t in targets.chosen for d in devices if d.hardware == t.hardware)
+        return [(launches.of_target(target, device), device) for target, device in pairs]
 
     def note_edits(self, run: Run) -> Run:
         """Charge a stored run of the project with the edits since ``execute`` returned it."""
@@ -284,21 +298,23 @@ class Session:
             judged_by=job.matrix,
         )
 
-    def _outputs(self) -> tuple[str, ...]:
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The files and folders in the project that gpumatrix itself writes."""
         request = self.request
         return within(request.root, [*request.outputs, Path(request.store_location)])
 
     def _watch(self, job: Job) -> TreeWatch:
         root = (job.root or self.request.root).resolve()
         if root not in self._watches:
-            self._watches[root] = TreeWatch(root, [*self._outputs(), *own_output(root)])
+            self._watches[root] = TreeWatch(root, [*self.outputs, *own_output(root)])
         return self._watches[root]
 
     def _source(self, job: Job) -> m.Source:
         project = self.request.root
         root = (job.root or project).resolve()
         if root not in self._sources:
-            outputs = self._outputs()
+            outputs = self.outputs
             if self._with_store:
                 self._watch(job).wait()  # before anything is shipped or built
             digest = self._state.cluster.digest_of(root, outputs)
@@ -390,11 +406,13 @@ class Session:
             show=progress.printed,
         )
         tuning = AutotuneRecorder(context, self._winners, self._state.registry)
-        execution.recorders = [*recorders_for(context), tuning, self._state.gpu_seconds]
+        inputs = InputRecorder(context, lambda: self.snapshot)
+        execution.recorders = [*recorders_for(context), tuning, inputs, self._state.gpu_seconds]
+        spared = {t: {*done.get(t, ()), *reuse.standing} for t, reuse in job.reuse.items()}
         ahead = targets.chosen if collected is None else []
         covered = self._covered.setdefault(source.root, {})
         execution.compiling = Compiling(
-            context, self._state, ahead, launches.of_target, durations, done, covered
+            context, self._state, ahead, launches.of_target, durations, {**done, **spared}, covered
         )
         policy.on_selected = execution.compiling.selected
         execution.recorders = [*execution.recorders, execution.compiling]
@@ -404,6 +422,10 @@ class Session:
         used = [d for d in self.devices if d.hardware in targets.hardware]
         execution.device_time.add_startup(self._startup * len(used))
         self._startup = 0.0
+        idle = [t for t in targets.chosen if t in job.reuse and job.reuse[t].is_whole]
+        for target in idle:
+            policy.reuse_whole(target, job.reuse[target])
+            sink.used(device for device in used if device.hardware == target.hardware)
         known = self.matrix.hardware
         accelerators = {name: known[name].ray_accelerator for name in known}
         shapes = [
@@ -414,6 +436,7 @@ class Session:
                 form_of(settings.of(key).suite, key),
             )
             for key in targets.chosen
+            if key not in idle
         ]
         with progress.shown(simulated, targets.incidents):
             execution.run(shapes, accelerators)
@@ -429,6 +452,9 @@ class Session:
         """How many workers to start at once: all, unless there is known to be little to do."""
         if job.only is not None:
             return 1 if job.in_sequence else len(job.only[target])
+        if (reuse := job.reuse.get(target)) and reuse.standing:
+            seconds = sum(durations(target).get(test, math.inf) for test in reuse.to_run)
+            return max(1, math.ceil(min(len(reuse.to_run), seconds / _SECONDS_PER_WORKER)))
         paths = self.suites[target.suite].paths
         if paths and all("::" in path for path in paths):
             return len(paths)

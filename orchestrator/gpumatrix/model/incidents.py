@@ -29,6 +29,7 @@ class IncidentKind(StrEnum):
     MISSING_JOB = "missing_job"  # a merge has no bundle for some of the tests
     UNFINISHED_JOB = "unfinished_job"
     UNEVEN_SHARDS = "uneven_shards"  # they did not run each test exactly once
+    REUSE_MISS = "reuse_miss"  # an outcome has changed, and none of its recorded inputs has
     NOTE = "note"
     SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
 

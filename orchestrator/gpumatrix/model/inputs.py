@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpumatrix.compat import StrEnum
+from gpumatrix.model.fingerprint import Fingerprint
 
 #: The name of the code that runs when a file is imported.
 MODULE_CODE = "<module>"
@@ -21,7 +22,7 @@ class InputKind(StrEnum):
     LIBRARY = "library"  # a native library that was loaded
     PRESENCE = "presence"  # a path that was looked for
     LISTING = "listing"  # a folder that was listed
-    IMPORT = "import"  # a module that was looked for, by the last part of its name
+    IMPORT = "import"  # a module that was looked for: in a package's folder, or on the path
     OUTSIDE = "outside"  # a path outside the project; the name tells its state
     UNSEEN = "unseen"  # something that cannot be observed; the name says what
 
@@ -53,6 +54,13 @@ class Observed(NamedTuple):
     above: Mapping[int, int]  # as in ``Recording``, each as a set of bits
     test: str | None = None
     used: tuple[int, ...] = ()  # by that test
+
+
+class Surroundings(NamedTuple):
+    """What a node says of a target before any process of it has started."""
+
+    fingerprint: Fingerprint | None = None  # its variables, interpreter and packages
+    outside: Mapping[str, str] = {}  # the state of each path that was asked about
 
 
 @dataclass

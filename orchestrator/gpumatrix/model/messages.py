@@ -155,6 +155,16 @@ class Compile(NamedTuple):
     order: Order
 
 
+class Prepare(NamedTuple):
+    """Needs no lease, and is answered by ``Recorded`` with the node's ``Surroundings``."""
+
+    worker: int  # a number that no process has
+    launch: Launch
+    device: str
+    paths: tuple[str, ...] = ()  # outside the project: their states are wanted
+    recording: str = ""  # instead: let the fork server import what this one's workers did
+
+
 Command = (
     Acquire
     | Release
@@ -167,6 +177,7 @@ Command = (
     | Tell
     | Forget
     | Compile
+    | Prepare
 )
 
 

@@ -6,6 +6,8 @@ import functools
 
 import pytest
 
+_BENCHMARKS = {"gpu_benchmark": "gpumatrix.plugin.main", "benchmark": "pytest_benchmark.plugin"}
+
 
 def markers_of(item: pytest.Item) -> frozenset[str]:
     """Its own, its class's and its module's. Tests with the same markers share one set."""
@@ -28,3 +30,10 @@ def gpus_of(item: pytest.Item) -> int:
             f"{item.nodeid}: the mark gpus({number!r}) needs a whole number of 1 or more"
         )
     return number
+
+
+def is_benchmark(item: pytest.Item) -> bool:
+    """Whether it uses a timing fixture. A suite's own fixture or parameter may have that name."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    homes = (d.func.__module__ for name in _BENCHMARKS for d in definitions.get(name, ()))
+    return any(home in _BENCHMARKS.values() for home in homes)

@@ -125,10 +125,10 @@ def reused_counts(store: Store, run_id: int) -> dict[int, int]:
         return {row[0]: row[1] for row in connection.execute(query.group_by(c.reused))}
 
 
-def retuned_since(store: Store, run_id: int, cards: Collection[str], variant: str) -> set[str]:
+def retuned_since(store: Store, run_id: int, cards: Collection[str]) -> set[str]:
     """The names of the kernels whose recorded winners come from a later run."""
     c = tables.winners.c
-    query = select(c.kernel).where(c.run_id > run_id, c.card.in_(cards), c.variant == variant)
+    query = select(c.kernel).where(c.run_id > run_id, c.card.in_(cards))
     with store.reading() as connection:
         return {name.rpartition(".")[2] for name in connection.scalars(query.distinct())}
 

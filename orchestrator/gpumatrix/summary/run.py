@@ -21,6 +21,7 @@ from gpumatrix.model import (
 from gpumatrix.store import Store, run_queries
 from gpumatrix.store.run_queries import Group, Groups, Measured, SuiteTest
 from gpumatrix.summary import wording
+from gpumatrix.summary.reuse import reuse_notes
 from gpumatrix.summary.status import Grid, Tone, is_running, verdict_of
 from gpumatrix.text import count, first_line
 
@@ -100,7 +101,7 @@ class Summary:
             _not_run(store, run, limit),
             _pytest_output(printed, limit),
         ]
-        notes = _labels(store, run, limit) + _rules_at_work(grid, limit)
+        notes = reuse_notes(store, run) + _labels(store, run, limit) + _rules_at_work(grid, limit)
         if store.is_pruned(run_id):
             sections = [_incidents(incidents, limit)]
             notes.insert(0, "This run was pruned: its counts and measurements remain.")

@@ -21,6 +21,7 @@ from gpumatrix.errors import PoolError
 from gpumatrix.model import Device
 from gpumatrix.model import messages as m
 from gpumatrix.model.files import ARTIFACTS_VARIABLE
+from gpumatrix.model.inputs import Surroundings
 from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.agent import variables
 from gpumatrix.node.agent.artifacts import ArtifactCollector, folder_of
@@ -31,6 +32,7 @@ from gpumatrix.node.agent.launcher import Launcher
 from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver
 from gpumatrix.node.agent.leases import Rank
 from gpumatrix.node.agent.log_relay import LogRelay
+from gpumatrix.node.agent.preparation import keep_imports, kept_imports, surroundings_of
 from gpumatrix.node.agent.servers import ForkServer
 from gpumatrix.node.agent.supervisor import Supervisor
 from gpumatrix.node.agent.trees import digest_of
@@ -152,6 +154,8 @@ class Agent:
                     self._begin(self._supervise(command))
                 case m.Compile():
                     self._compilers.obey(command)
+                case m.Prepare():
+                    self._begin(self._prepare(command))
                 case m.Forget(root):
                     self._forget(root)
                 case _:
@@ -228,20 +232,7 @@ class Agent:
         spawn = Spawn(start, source, own, str(basetemp), bool(cards), str(self.host.cache))
         if launch.launcher:
             return await self._launch_ranks(spawn)
-        # A server sees no card but one, and its forks get their own masks before any use.
-        env = self.host.environment(launch, [c for c in self._all_cards() if _alike(c, cards)][:1])
-        key = (
-            launch.source.root,
-            digest_of((launch.target.suite, launch.python, sorted(env.items()))),
-        )
-        if key not in self._servers:
-            python = self.host.python(launch)
-            named = python or "the Python of Ray"
-            _log.info("a fork server for %s runs %s in %s", launch.target, named, source.root)
-            self._servers[key] = ForkServer(
-                python, env, source.root, self.host.cache, launch.command is not None
-            )
-        server = self._servers[key]
+        server = self._server(launch, cards)
         problem = "its Python ended at once, or hangs"
         try:
             for _ in range(_SPAWN_TRIES):
@@ -256,6 +247,32 @@ class Agent:
         reason = server.output.strip().rpartition("\n")[2] or problem
         message = f"cannot start pytest with {launch.python or 'the Python of Ray'}: {reason}"
         return m.Exited(start.worker, m.End.CRASHED, m.Stage.SETUP, None, message, server.output)
+
+    def _server(self, launch: m.Launch, cards: Sequence[Device]) -> ForkServer:
+        source = self.host.local(launch.source)
+        # A server sees no card but one, and its forks get their own masks before any use.
+        env = self.host.environment(launch, [c for c in self._all_cards() if _alike(c, cards)][:1])
+        key = (
+            launch.source.root,
+            digest_of((launch.target.suite, launch.python, sorted(env.items()))),
+        )
+        if key not in self._servers:
+            python = self.host.python(launch)
+            named = python or "the Python of Ray"
+            _log.info("a fork server for %s runs %s in %s", launch.target, named, source.root)
+            self._servers[key] = ForkServer(
+                python, env, source.root, self.host.cache, launch.command is not None
+            )
+        return self._servers[key]
+
+    async def _prepare(self, command: m.Prepare) -> None:
+        launch, answer = command.launch, Surroundings()
+        if not command.recording:
+            answer = await asyncio.to_thread(surroundings_of, self.host, command)
+        elif imports := kept_imports(self.host.cache, command.recording):
+            server = self._server(launch, self._cards([command.device]))
+            await asyncio.to_thread(server.import_ahead, imports, launch.collect_timeout)
+        self._emit(m.Recorded(command.worker, (answer,)))
 
     async def _launch_ranks(self, spawn: Spawn) -> m.Exited:
         start = spawn.start
@@ -299,6 +316,7 @@ class Agent:
                 "worker %d imported %d modules to preload", start.worker, len(imports.imports)
             )
             self._in_order.submit(server.preload, imports)
+            self._in_order.submit(keep_imports, self.host.cache, start, imports)
 
         # Importing beside a benchmark that runs on the processors would disturb it.
         on_imports: Callable[[Preload], None] = preload

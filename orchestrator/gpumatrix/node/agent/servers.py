@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import select
 import signal
 import socket
 import subprocess
@@ -51,6 +53,21 @@ class ForkServer:
             if new and not self._stays_cold:
                 self._preloaded.update(one.module for one in new)
                 self._send(Preload(new), [])
+
+    def import_ahead(self, imports: Sequence[Preload], patience: float) -> None:
+        """Start the server, and wait until it has made these imports or has ended."""
+        with contextlib.suppress(OSError):  # the first worker will tell why it cannot start
+            with self._lock:
+                if self._process is None:
+                    self._launch()
+            for some in imports:
+                self.preload(some)
+            done, theirs = os.pipe()
+            with self._lock:
+                self._send(Preload(()), [theirs])
+            os.close(theirs)
+            select.select([done], [], [], patience)
+            os.close(done)
 
     def give_up(self) -> None:
         """It hangs, perhaps in an import."""

@@ -10,11 +10,9 @@ import pytest
 from gpumatrix.model.messages import Planned
 from gpumatrix.node.worker.ordering import joined, ordered_links
 from gpumatrix.node.worker.xdist_role import group_of
-from gpumatrix.plugin.marks import gpus_of, markers_of
+from gpumatrix.plugin.marks import gpus_of, is_benchmark, markers_of
 from gpumatrix.plugin.params import params_hash, params_of
 from gpumatrix.text import printable
-
-_BENCHMARKS = {"gpu_benchmark": "gpumatrix.plugin.main", "benchmark": "pytest_benchmark.plugin"}
 
 
 class Collection:
@@ -90,8 +88,4 @@ def _function(test: str) -> str:
 
 
 def _alone(item: pytest.Item) -> bool:
-    """Marked exclusive, or a benchmark. A suite's own fixture or parameter may have that name."""
-    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    homes = (d.func.__module__ for name in _BENCHMARKS for d in definitions.get(name, ()))
-    is_benchmark = any(home in _BENCHMARKS.values() for home in homes)
-    return is_benchmark or item.get_closest_marker("exclusive") is not None
+    return is_benchmark(item) or item.get_closest_marker("exclusive") is not None

@@ -62,6 +62,8 @@ def _serve(agent: Channel) -> tuple[Spawn, list[int]]:
         if isinstance(message, Preload):
             if not preload.preload(message.imports):
                 os._exit(UNFIT)
+            for fd in fds:  # whoever waits for the imports sees its end
+                os.close(fd)
             continue
         gc.freeze()  # or each worker's collector copies every page
         if (pid := os.fork()) == 0:

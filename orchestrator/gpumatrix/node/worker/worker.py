@@ -44,6 +44,7 @@ from gpumatrix.node.worker.artifacts import send_artifacts
 from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.controller import session as controller
 from gpumatrix.node.worker.controller.link import ControllerLink
+from gpumatrix.node.worker.inputs import input_plugins
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.repetition import tear_down_between_repeats
 from gpumatrix.node.worker.thread_timeout import ThreadTimeout
@@ -97,6 +98,7 @@ def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) ->
     if spawn.start.launch.live:
         cast(TextIOWrapper, sys.stdout).reconfigure(line_buffering=True)
     triton_hooks.watch(worker.records)
+    more = [*more, *input_plugins(spawn, worker.records)]
     return link.run(
         sys.argv[1:], [plugin, pytest_benchmark, role, tuning, worker.signatures, worker, *more]
     )

@@ -37,6 +37,7 @@ from gpumatrix.workflows.gate.base import Base
 from gpumatrix.workflows.gate.failures import Allowance, FailureCheck
 from gpumatrix.workflows.gate.lost import LostTests
 from gpumatrix.workflows.gate.repetition import repeat_nearest
+from gpumatrix.workflows.gate.reusing import Reusing
 from gpumatrix.workflows.gate.sampling import sample_of
 from gpumatrix.workflows.gate.selection import Ranking, affordable, unaffected
 from gpumatrix.workflows.gate.session_failures import SessionCheck
@@ -87,6 +88,7 @@ class GateRun:
         self._others: list[Finding] = []  # those that are about no result of the head
         #: The suites that no changed path affects.
         self.left_out = self._unaffected()
+        self._reusing: Reusing | None = None
         self._judged: dict[ResultKey, Finding | None] = {}
 
     def run(self) -> Run:
@@ -99,7 +101,12 @@ class GateRun:
             first=lambda key: self._ranking(key.test),
             processes=self._processes,
         )
+        if self._session.request.reuse:
+            self._reusing = Reusing(self._session, self._tree, job, self._changed)
+            job = dataclasses.replace(job, reuse=self._reusing.by_target)
         self._execute(job, patience=1)
+        if self._reusing:
+            self._reusing.keep(self._run)
         self._allowance.alpha *= alpha_share(self._session, self._run)
         self._base = Base(self._session, self._tree, self._run)
         self._failures = FailureCheck(
@@ -125,6 +132,9 @@ class GateRun:
             if not self._stopped or self._has(FindingKind.NEW_FAILURE):
                 break
             self._execute(dataclasses.replace(job, resume=self._run.id), patience)
+        if self._reusing and not self._reusing.needs_base(self._run):
+            self._tell(notes.on_left_out(self.left_out))
+            return
         self._tell(notes.on_scope(self._session, self._base, self._run, self.left_out))
         self._tell([*notes.on_the_base(self._base)])
         if self._stopped:
@@ -196,7 +206,7 @@ class GateRun:
                 continue
             if key in known or (self._base.uncollected and self._base.obstacle(key)):
                 chosen.append(key)
-            elif self._changed and key in self._base.gpus:
+            elif self._changed and key in self._base.gpus and result.reused is None:
                 others.append((self._ranking(result.test), result.duration, key))
         heads = results_for(
             self._store, self._run.id, [*chosen, *affordable(others, self._fix_search)]

@@ -25,8 +25,12 @@ def on_scope(session: Session, base: Base, run: Run, left_out: Collection[str]) 
     changes += [f"removes suite '{name}'" for name in old.suites if name not in new.suites]
     if removed := _removed(session, base, run):
         changes.append("\n".join([f"removes {count(len(removed), 'test')}", *name_tests(removed)]))
-    lines = [f"This change {change}" for change in changes]
-    lines += [f"Suite '{name}' was left out: no changed path affects it" for name in left_out]
+    changed = [Incident(IncidentKind.SCOPE, f"This change {change}") for change in changes]
+    return changed + on_left_out(left_out)
+
+
+def on_left_out(suites: Collection[str]) -> list[Incident]:
+    lines = (f"Suite '{name}' was left out: no changed path affects it" for name in suites)
     return [Incident(IncidentKind.SCOPE, line) for line in lines]
 
 

@@ -1,0 +1,1 @@
+"""Which recorded tests a change can affect. ``selection.select`` is the entry."""
