@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 from collections import UserDict
 
 import pytest
@@ -227,6 +228,21 @@ def test_configs_are_compiled_by_other_processes(worker, card, tmp_path, monkeyp
     assert 0 < cost.avoidable < cost.total
     assert cost.compiling > 0
     assert cost.autotuning > 0
+
+
+def test_a_fork_does_not_hide_a_warning_that_is_an_error(worker, card, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cold"))
+    make_ir = triton.compiler.ASTSource.make_ir
+
+    def deprecated(*args):
+        warnings.warn("old", DeprecationWarning, stacklevel=1)
+        return make_ir(*args)
+
+    monkeypatch.setattr(triton.compiler.ASTSource, "make_ir", deprecated)
+    worker("full", cores=2)
+    with warnings.catch_warnings(), pytest.raises(DeprecationWarning, match="old"):
+        warnings.filterwarnings("error", "old")
+        launch(tuned(configs(1, 2)))
 
 
 def test_a_fork_that_crashes_costs_only_time(worker, card, tmp_path, monkeypatch):

@@ -136,14 +136,16 @@ class _Fork:
 
     def __init__(self, core: int | None, serve: Callable[[bool], NoReturn]) -> None:
         self.core, self._began = core, now()
-        with contextlib.ExitStack() as undo, warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # about forking beside threads
+        with contextlib.ExitStack() as undo:
             if core is not None:
                 undo.callback(os.close, core)
             self.fd, theirs = os.pipe()
             undo.callback(os.close, self.fd)
             try:
-                if (pid := os.fork()) == 0:
+                with warnings.catch_warnings():  # the child compiles under the test's own filters
+                    warnings.simplefilter("ignore", DeprecationWarning)  # about threads
+                    pid = os.fork()
+                if pid == 0:
                     serve(core is not None)
             finally:
                 os.close(theirs)
