@@ -140,7 +140,8 @@ def test_separate_jobs_make_a_nightly_and_then_a_gate(repository):
         assert [len(list(store.results(run.id))) for run in (gate, nightly)] == [14, 14]
         found = [(one.kind, one.test, one.hardware) for one in store.findings(gate.id)]
         assert found == [(FindingKind.NEW_FAILURE, "test_k.py::test_k[3]", "B200")]
-    assert "test_k[3]" in (repository.notes / "summary").read_text()
+    summary = (repository.notes / "summary").read_text()
+    assert "test_k[3]" in summary and "removes" not in summary
     bundles = repository.notes.glob("artifacts/bundle-*/*.zip")
     assert sorted(Bundle(path).job.alpha_share for path in bundles) == [0.25, 0.25, 0.5]
     with Store.open(str(repository.notes / "cache")) as saved:

@@ -9,7 +9,8 @@ import pytest
 
 from gpumatrix.engine.git import git
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.model import Device, Fingerprint, RunKind, Verdict
+from gpumatrix.model import Device, Finding, FindingKind, Fingerprint, RunKind, Verdict
+from gpumatrix.report.gate_github import announce
 from gpumatrix.store.fingerprints import fingerprints_of
 from gpumatrix.workflows.merge import archive
 from gpumatrix.workflows.merge.manifest import Asked
@@ -164,3 +165,18 @@ def test_a_bundle_enters_the_main_history_only_if_something_vouches(checkout, mo
     )
     asked = checkout.merge(*bundles, branch="main")
     assert asked.counts_as_history and fingerprints_of(checkout.store, asked.id)
+
+
+def test_annotations_read_no_file_outside_the_checkout(checkout, monkeypatch, capsys):
+    for folder in (checkout.folder, checkout.root):
+        (folder / "t.py").write_text("\ndef test_a(): pass")
+    tests = ("t.py::test_a", "../t.py::test_a")
+    found = [
+        Finding(FindingKind.NEW_FAILURE, test, "L4", "unit", test, cause=test) for test in tests
+    ]
+    run = checkout.merge(checkout.job("L4", run={"kind": RunKind.GATE}, findings=found))
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    announce(checkout.store, run.id, checkout.root, checkout.root)
+    shown = capsys.readouterr().out
+    assert "file=t.py,line=2," in shown and "file=../t.py,title=" in shown

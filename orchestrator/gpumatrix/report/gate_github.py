@@ -65,8 +65,11 @@ def _place(finding: Finding, root: Path, top: Path) -> dict[str, str]:
     file, _, rest = finding.test.partition("::")
     place = {"file": os.path.relpath(root / file, top)}
     try:
-        source = (root / file).read_text(errors="replace")
-    except (OSError, ValueError):
+        path = (root / file).resolve()
+        if not (path.is_relative_to(top.resolve()) and path.is_file()):
+            return place  # a bundle can name any path
+        source = path.read_text(errors="replace")
+    except (OSError, ValueError, RuntimeError):
         return place
     position = 0
     for name in rest.partition("[")[0].split("::"):

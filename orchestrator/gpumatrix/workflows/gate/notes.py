@@ -110,4 +110,4 @@ def _removed(session: Session, base: Base, run: Run) -> list[str]:
     }
     unknown |= {target for target, test in ours if test.endswith("conftest.py")}
     theirs = {test for target, test in base.gpus if target not in unknown}
-    return removed_tests(theirs, {key.test for key in ours})
+    return removed_tests(theirs, {key.test for key in (*ours, *session.sharding.elsewhere)})

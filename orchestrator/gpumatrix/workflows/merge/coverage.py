@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpumatrix.analysis.shards import Checksum
-from gpumatrix.model import Incident, IncidentKind, Target, Verdict
+from gpumatrix.matrix import Matrix
+from gpumatrix.model import Incident, IncidentKind, RunKind, Target, Verdict
 from gpumatrix.model.fingerprint import listed
 from gpumatrix.text import count
+from gpumatrix.workflows.merge.expected import Choice, expected_targets
 from gpumatrix.workflows.merge.manifest import Manifest, Part
 
 
@@ -28,6 +30,29 @@ class Coverage:
     #: The targets for which each job counts. For its others, it was run again.
     answers: dict[int, set[Target]] = field(default_factory=lambda: defaultdict(set))
     gaps: list[Incident] = field(default_factory=list)
+
+
+def expected_of_all(jobs: Sequence[Manifest], matrix: Matrix, choice: Choice) -> list[Target]:
+    """What the jobs' matrix expects, and also what the merging checkout's does, if it has one."""
+    first, profile = jobs[0], jobs[0].run.profile
+    claimed = list(dict.fromkeys(target for job in jobs for target in job.expected))
+    suites = list(dict.fromkeys(target.suite for target in claimed))
+    seen = list(dict.fromkeys(name for job in jobs for name in job.run.hardware))
+    spared = {name for job in jobs for name in job.unaffected if first.run.kind is RunKind.GATE}
+    if matrix.path:
+        by_paths = first.asked.paths and first.narrowed and not choice.suites
+        own = expected_targets(
+            matrix, profile, seen, choice._replace(suites=suites) if by_paths else choice
+        )
+        spared &= {*matrix.profiles[profile].affected} if profile else set()
+    else:
+        # Each claimed target stands for one more with every chosen name that no job knows.
+        own = claimed
+        for axis, names in zip(Target._fields, choice, strict=True):
+            new = [name for name in names if name not in {getattr(t, axis) for t in claimed}]
+            own = [*own, *(target._replace(**{axis: name}) for target in own for name in new)]
+    both = filter(choice.admits, dict.fromkeys([*own, *claimed]))
+    return [target for target in both if target.suite not in spared]
 
 
 def cover(jobs: Sequence[Manifest], expected: Iterable[Target]) -> Coverage:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from gpumatrix.workflows.merge.sections import SECTIONS
 
 _log = logging.getLogger(__name__)
 
+_is_built = re.compile(r"\.(pyd|so(\.\d+)*|ptx|cubin|hsaco)$").search
+
 
 def export(session: Session, run: Run, path: Path, unaffected: Collection[str] = ()) -> None:
     """``unaffected`` names the suites that a gate has left out because the change spares them."""
@@ -31,8 +34,7 @@ def export(session: Session, run: Run, path: Path, unaffected: Collection[str] =
         run=dataclasses.replace(run, id=0, request={}, rules=()),
         asked=Asked(**{name: run.request[name] for name in asked}),
         rules=list(run.rules),  # type: ignore[arg-type]
-        # Jobs leave their logs, bundles and builds in a checkout, so only sources are compared.
-        tree={n: v for n, v in tree.items() if n in NOT_FILES or (is_code(n) and ".so" not in n)},
+        tree={name: digest for name, digest in tree.items() if _is_source(name)},
         matrix=matrix_digest(request.root, session.matrix),
         narrowed=make_plan(request, session.matrix).narrowed,
         parts=_parts(session, run),
@@ -43,6 +45,11 @@ def export(session: Session, run: Run, path: Path, unaffected: Collection[str] =
     )
     write_bundle(path, manifest, {s.name: s.read(store, run.id) for s in SECTIONS})
     _log.info("run %d is written to the bundle %s", run.id, path)
+
+
+def _is_source(name: str) -> bool:
+    """Jobs leave their logs, bundles and builds in a checkout, so those are not compared."""
+    return name in NOT_FILES or bool(is_code(name) and not _is_built(name))
 
 
 def _parts(session: Session, run: Run) -> list[Part]:

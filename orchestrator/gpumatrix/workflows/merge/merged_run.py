@@ -25,8 +25,8 @@ from gpumatrix.model.tracks import BRANCH_HINT, is_branch_name
 from gpumatrix.store import Store
 from gpumatrix.text import choices_hint, clean
 from gpumatrix.workflows.merge.archive import Bundle
-from gpumatrix.workflows.merge.coverage import cover
-from gpumatrix.workflows.merge.expected import Choice, expected_targets, matrix_digest
+from gpumatrix.workflows.merge.coverage import cover, expected_of_all
+from gpumatrix.workflows.merge.expected import Choice, matrix_digest
 from gpumatrix.workflows.merge.joining import Joiner
 from gpumatrix.workflows.merge.provenance import check_alike, standing_of
 from gpumatrix.workflows.merge.superseding import sharing_jobs, supersede
@@ -126,31 +126,7 @@ class Merge:
         return choice._replace(hardware=[name_of(text, matrix) for text in choice.hardware])
 
     def _expected(self, choice: Choice) -> list[Target]:
-        """What the jobs' matrix expects, and what the one here does."""
-        claimed = list(dict.fromkeys(target for job in self._jobs for target in job.expected))
-        suites = list(dict.fromkeys(target.suite for target in claimed))
-        variants = list(dict.fromkeys(target.variant for target in claimed))
-        seen = list(dict.fromkeys(name for job in self._jobs for name in job.run.hardware))
-        unaffected = {name for job in self._jobs for name in job.unaffected}
-        profile = self._first.run.profile
-        if self._matrix.path:
-            if self._first.asked.paths and (self._first.narrowed or not self._matrix.suites):
-                choice = choice._replace(suites=choice.suites or suites)
-            own = expected_targets(self._matrix, profile, seen, choice)
-            unaffected &= {*self._matrix.profiles[profile].affected} if profile else set()
-        else:  # only what the flags name beyond the jobs' word
-            axes = Choice(choice.suites or suites, choice.variants or variants, choice.hardware)
-            own = expected_targets(self._matrix, None, seen, axes)
-            known = [{target[axis] for target in claimed} for axis in range(len(choice))]
-            own = [
-                t
-                for t in own
-                if any(n in c and n not in k for n, c, k in zip(t, choice, known, strict=True))
-            ]
-        if self._first.run.kind is not RunKind.GATE:
-            unaffected = set()
-        both = dict.fromkeys([*own, *filter(choice.admits, claimed)])
-        return [target for target in both if target.suite not in unaffected]
+        return expected_of_all(self._jobs, self._matrix, choice)
 
     def _new_run(self) -> Run:
         """Its UUID follows from the bundles and from all that decides what they amount to."""
