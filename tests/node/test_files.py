@@ -24,6 +24,7 @@ def test_patterns_choose_files_and_whole_folders(tmp_path):
     make(tmp_path, dict.fromkeys(["d/a.pt", "d/a.txt", "d/e/b.pt", "logs/x/y", "top.pt"], b""))
     assert files.find(tmp_path, ["d/*.pt", "logs"]) == ["d/a.pt", "logs/x/y"]
     assert files.find(tmp_path, ["**/*.pt"]) == ["d/a.pt", "d/e/b.pt", "top.pt"]
+    assert len(files.find(tmp_path, ["./"])) == 5
     assert files.find(tmp_path, ["d/**"]) == ["d/a.pt", "d/a.txt", "d/e/b.pt"]
 
 

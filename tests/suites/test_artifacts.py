@@ -10,9 +10,13 @@ import pytest
 from gpumatrix.engine import Request
 from gpumatrix.engine.artifacts import ArtifactKeeper
 from gpumatrix.engine.recorders import JobContext
+from gpumatrix.errors import UsageError
+from gpumatrix.matrix import load_matrix
 from gpumatrix.model import Device, Outcome, Run, Target
 from gpumatrix.model import messages as m
 from gpumatrix.model.files import Artifact, File, Left, SuiteArtifact
+from gpumatrix.node.agent.artifacts import SuiteFiles
+from gpumatrix.node.process import files
 from gpumatrix.store import artifacts, pruning
 from tests.projects import wait_until
 from tests.report.helpers import cli, fetch, served
@@ -73,6 +77,23 @@ def test_each_test_has_its_own(ran):
 def test_a_suite_gets_no_stale_file_and_none_of_another_target(ran):
     found = [(one["hardware"], one["name"]) for one in ran.report["artifacts"]]
     assert found == [("B200", "dumps/B200.pt"), ("L4", "dumps/L4.pt")]
+
+
+def test_the_stores_own_files_are_no_artifacts(tmp_path):
+    source = m.Source(str(tmp_path), str(tmp_path), outputs=(".gpumatrix",))
+    suite = SuiteFiles(source, ["**/*.log"])
+    suite.note_stale()
+    files.write([File(".gpumatrix/logs/1.log", 0, b""), File("own.log", 0, b"")], tmp_path)
+    assert [file.name for file in suite.gather(100)] == ["own.log"]
+    assert not suite.gather(100)
+
+
+@pytest.mark.parametrize(("pattern", "cause"), [("../*", "outside"), ("d/**.pt", "part of a name")])
+def test_a_pattern_that_cannot_work_is_refused(tmp_path, pattern, cause):
+    path = tmp_path / "hardware_matrix.yaml"
+    path.write_text(f"version: 1\nsuites: {{ops: {{artifacts: ['{pattern}']}}}}")
+    with pytest.raises(UsageError, match=cause):
+        load_matrix(path)
 
 
 def test_the_page_links_downloads(ran, shared_project):

@@ -71,8 +71,7 @@ class JobSettings:
         names = references.names_in_matrix(matrix) if checkout else ()
         self._inherited = {name: os.environ[name] for name in names if name in os.environ}
         self._of = {t: self._combine(t, suites[t.suite], variants[t.variant]) for t in targets}
-        if len(self._of) > 1:
-            self._of = {t: _with_own_artifacts(t, one) for t, one in self._of.items()}
+        self._of = {t: _with_own_artifacts(t, one, len(targets)) for t, one in self._of.items()}
         builds = {one.build for one in self._of.values() if one.suite.setup}
         #: Whether the targets that build need a tree each.
         self.builds_apart = len(builds) > 1
@@ -147,11 +146,12 @@ class JobSettings:
                     )
 
 
-def _with_own_artifacts(target: Target, settings: Settings) -> Settings:
+def _with_own_artifacts(target: Target, settings: Settings, targets: int) -> Settings:
     """Files in a tree are known to be a target's only if no other target works there."""
-    if not settings.suite.artifacts or installs_project(settings.suite.setup or ""):
+    suite, shared = settings.suite, targets > 1
+    if not suite.artifacts or installs_project(suite.setup or "") or not (shared or suite.setup):
         return settings
-    return settings._replace(build=digest_of((settings.build, target)), own_tree=True)
+    return settings._replace(build=digest_of((settings.build, target)), own_tree=shared)
 
 
 def _is_made_by_setup(python: str | None, checkout: Path | None) -> bool:

@@ -90,6 +90,9 @@ def _inner_pattern(value: object) -> str:
     if (pattern := _path_pattern(value)).startswith(("/", "~")) or ".." in pattern.split("/"):
         hint = "give a pattern from the project's root, such as 'dumps/*.pt'"
         raise Problem(f"{shown(pattern)} is outside the project", hint)
+    if any("**" in part and part != "**" for part in pattern.split("/")):
+        hint = "write it between slashes, as in 'dumps/**/*.pt'"
+        raise Problem(f"in {shown(pattern)}, ** stands for folders and is part of a name", hint)
     return pattern
 
 

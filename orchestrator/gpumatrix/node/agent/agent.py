@@ -194,8 +194,8 @@ class Agent:
     async def _supervise(self, start: m.Start) -> None:
         basetemp = self.host.basetemp(start.launch, start.worker)
         if (exited := await self._set_up(start)) is None:
-            root = self.host.local(start.launch.source).root
-            async with self._artifacts.around(start, root, folder_of(basetemp)):
+            source = self.host.local(start.launch.source)
+            async with self._artifacts.around(start, source, folder_of(basetemp)):
                 exited = await self._run_worker(start)
         if start.worker in self._workers:
             worker = self._workers.pop(start.worker)

@@ -27,8 +27,9 @@ def folder_of(basetemp: Path) -> Path:
 class SuiteFiles:
     """The files of a tree that match a suite's patterns, and have changed since they were seen."""
 
-    def __init__(self, root: str, patterns: Sequence[str]) -> None:
-        self._root, self._patterns = root, patterns
+    def __init__(self, source: m.Source, patterns: Sequence[str]) -> None:
+        self._root, self._patterns = source.root, patterns
+        self._not_theirs = tuple(f"{path}/" for path in (*source.outputs, ".git"))
         self._seen: _Stamps | None = None
 
     def note_stale(self) -> None:
@@ -44,6 +45,8 @@ class SuiteFiles:
     def _stamps(self) -> _Stamps:
         stamps = {}
         for name in files.find(self._root, self._patterns):
+            if f"{name}/".startswith(self._not_theirs):  # such as the store, with its logs
+                continue
             with contextlib.suppress(OSError):
                 status = os.lstat(os.path.join(self._root, name))
                 stamps[name] = (status.st_size, status.st_ctime_ns, status.st_ino)
@@ -60,14 +63,14 @@ class ArtifactCollector:
         self._in_order = ThreadPoolExecutor(1)
 
     @contextlib.asynccontextmanager
-    async def around(self, start: m.Start, root: str, folder: Path) -> AsyncIterator[None]:
+    async def around(self, start: m.Start, source: m.Source, folder: Path) -> AsyncIterator[None]:
         """Around a worker's life. A suite's files are read when none of its workers is left."""
         launch, call = start.launch, asyncio.get_running_loop().run_in_executor
         key, limit, suite = (launch.run_uid, launch.target), launch.artifact_limit, None
         folder.mkdir(exist_ok=True)
         self._running[key] += 1
         if launch.artifacts and limit:
-            suite = self._suites.setdefault(key, SuiteFiles(root, launch.artifacts))
+            suite = self._suites.setdefault(key, SuiteFiles(source, launch.artifacts))
             await call(self._in_order, suite.note_stale)
         yield
         self._running[key] -= 1

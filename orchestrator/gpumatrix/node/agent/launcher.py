@@ -193,10 +193,10 @@ class Launcher:
 
     def _own_failure(self, problem: str, end: m.End) -> m.Exited:
         output, launch = head_and_tail(self._output.fileno()), self._start.launch
-        ready = self._lockstep and self._lockstep.is_ready
-        last = "" if ready else output.strip().rpartition("\n")[2]
+        has_run = self._lockstep and self._lockstep.has_run
+        last = "" if has_run else output.strip().rpartition("\n")[2]
         message = f"the launcher {launch.launcher[0]} {problem}{last and ': '}{last}"
-        stage = m.Stage.EXIT if ready else m.Stage.START
+        stage = m.Stage.EXIT if has_run else m.Stage.START
         return m.Exited(self._start.worker, end, stage, None, message, output, facts=launch.facts)
 
     def _end(self) -> None:

@@ -53,6 +53,8 @@ class Lockstep:
         self._asked = False  # the driver, for a batch
         self._leaving = False
         self._out_of_step = False
+        #: Whether any test has got its outcome.
+        self.has_run = False
 
     @property
     def is_ready(self) -> bool:
@@ -202,6 +204,7 @@ class Lockstep:
             if not now.refusal and len(now.finished) < len(self._ranks):
                 return
             self._rounds.popleft()
+            self.has_run = True
             self._send_records(now)
             self._emit(now.refusal or merged(now.finished))
             self._out_of_step = not (self._is_even(now) or self._leaving)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpumatrix.model.files import File, is_safe_name
@@ -25,8 +26,8 @@ def find(folder: str | Path, patterns: Iterable[str] = ("*",)) -> list[str]:
     """Relative names, in order. A folder that matches stands for all that is in it."""
     root, names = Path(folder), set[str]()
     for pattern in patterns:
-        for path in root.glob(pattern):
-            if path.is_symlink() or not path.is_dir():
+        for path in _matches(root, pattern):
+            if os.path.islink(path) or not os.path.isdir(path):
                 names.add(os.path.relpath(path, root))
             elif _is_inside(path, root):
                 for inner, _, files in os.walk(path):
@@ -74,6 +75,11 @@ def write(files: Iterable[File], folder: str | Path) -> list[Path]:
             draft.write_bytes(file.data)
             written.append(draft.replace(path))
     return written
+
+
+def _matches(root: Path, pattern: str) -> Iterator[Path]:
+    with contextlib.suppress(OSError):  # a running test may remove a folder meanwhile
+        yield from root.glob(pattern) if Path(pattern).parts else [root]
 
 
 def _is_inside(path: Path, root: Path) -> bool:
