@@ -73,16 +73,16 @@ def test_the_project_is_shipped_with_its_built_files(joined):
     assert joined.lines("where") != [str(joined.root)]
 
 
-def test_setup_runs_once_for_each_node_and_tree(joined):
+def test_setup_runs_once_for_each_hardware_and_tree(joined):
     setup = "echo $GPUMATRIX_HARDWARE >> $NOTES/setup; echo 'VALUE = 1' > made.py"
     matrix = f'version: 1\nsuites:\n  s: {{paths: [test_a.py], setup: "{setup}"}}'
     joined.write({"hardware_matrix.yaml": matrix, "test_a.py": "def test_a(): import made"})
     for _ in range(2):
         assert joined.run().code == 0
-        assert len(joined.lines("setup")) == 2
+        assert sorted(joined.lines("setup")) == ["B200", "L4", "cpu"]
     joined.write({"new.py": ""})
     assert joined.run("--hardware", "cpu").code == 0
-    assert len(joined.lines("setup")) == 3
+    assert len(joined.lines("setup")) == 4
 
 
 def test_setup_in_the_checkout_runs_again_only_after_a_change(project):

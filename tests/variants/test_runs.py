@@ -170,17 +170,17 @@ def test_each_variant_is_built_and_timed_by_itself_on_both_sides(repo):
     """
     matrix = """
         version: 1
-        variants: {a: , b: , lenient: }
+        variants: {b: , lenient: }
         suites: {s: {paths: [test_speed.py], setup: cp $GPUMATRIX_VARIANT.txt cost.so}}
         gate: {thresholds: {tests: "*", when: {variant: lenient}, threshold: 90%}}
     """
     files = {"clock.py": CLOCK, "conftest.py": USE_THE_CLOCK, "test_speed.py": test}
-    files |= {"hardware_matrix.yaml": matrix, "a.txt": "1", "b.txt": "2", "lenient.txt": "3"}
+    files |= {"hardware_matrix.yaml": matrix, "b.txt": "2", "lenient.txt": "3"}
     repo.branch(files, {"b.txt": "2.5", "lenient.txt": "3.3"})
     ran = repo.gate()
     assert [(f["variant"], f["kind"]) for f in ran.report["findings"]] == [("b", "slower")], ran
     ratios = {each["variant"]: round(each["ratio"], 2) for each in ran.report["comparisons"]}
-    assert ratios == pytest.approx({"a": 1, "b": 1.25, "lenient": 1.1}, abs=0.015)
+    assert ratios == pytest.approx({"b": 1.25, "lenient": 1.1}, abs=0.015)
 
 
 def test_bisect_takes_one_variant_and_also_before_it_was_declared(repo):

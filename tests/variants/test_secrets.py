@@ -101,14 +101,15 @@ def test_what_is_a_reference_and_what_stays_text():
 def test_no_long_piece_survives_escaping_or_cutting(seed):
     chance = random.Random(seed)
     secret = "".join(chance.choices(string.ascii_letters * 3 + "'\"\\<&é /\t", k=40)).strip()
-    hide = Secrets({"S": secret}).hide
+    secrets = Secrets({"S": secret})
     spellings = [secret, repr(secret), repr([repr(secret)]), json.dumps(secret)]
     cut = [f"{text[:n]}...{text[-n:]}" for text in spellings for n in range(9, 18)]
     clipped = [clip(f"{secret} {'-' * 50} {secret}", limit) for limit in range(14, 70, 2)]
     for text in (*spellings, *cut, *clipped):
-        hidden = hide(text)
-        assert not any(secret[n : n + 6] in hidden for n in range(len(secret) - 5)), text
-        assert hide(hidden) == hidden
+        hidden, data = secrets.hide(text), secrets.hide_in(text.encode())
+        both = f"{hidden} {data.decode()}"
+        assert not any(secret[n : n + 6] in both for n in range(len(secret) - 5)), text
+        assert (secrets.hide(hidden), len(data)) == (hidden, len(text.encode()))
 
 
 def test_each_line_of_a_key_is_hidden():

@@ -72,12 +72,7 @@ class Secrets:
         file = found[0] if (found := _TEST_FILE.match(text)) else ""
         text = text[len(file) :]
         text = re.sub(self._whole, lambda found: self._stand_ins.get(found[0], found[0]), text)
-        if "..." in text:
-            for spelling, stand_in in self._stand_ins.items():
-                text = _hide_beginnings(text, spelling, stand_in, _GAP_BEGINS)
-                gaps = tuple(gap[::-1] for gap in _GAP_ENDS)
-                text = _hide_beginnings(text[::-1], spelling[::-1], stand_in[::-1], gaps)[::-1]
-        return file + text
+        return file + _hide_cut(text, self._stand_ins)
 
     def hide_in(self, value: T) -> T:
         """A message with all its text hidden, at any depth. A file's bytes keep their number."""
@@ -89,10 +84,7 @@ class Secrets:
         if isinstance(value, str):
             return self.hide(value)
         if isinstance(value, bytes):
-            for spelling in self._stand_ins:
-                data = spelling.encode(errors="surrogateescape")
-                value = value.replace(data, b"*" * len(data))
-            return value
+            return self._hide_bytes(value)
         if isinstance(value, Mapping):
             return {self._hidden(key): self._hidden(member) for key, member in value.items()}
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -103,6 +95,15 @@ class Secrets:
         if isinstance(value, tuple | list | set | frozenset):
             return type(value)(map(self._hidden, value))
         return value
+
+    def _hide_bytes(self, data: bytes) -> bytes:
+        # Latin-1 has one character for each byte.
+        encoded = (one.encode(errors="surrogateescape") for one in self._stand_ins)
+        spellings = dict.fromkeys(one.decode("latin-1") for one in encoded)
+        text = data.decode("latin-1")
+        for spelling in spellings:
+            text = text.replace(spelling, "*" * len(spelling))
+        return _hide_cut(text, spellings).encode("latin-1")
 
     def _hidden_fields(self, value: object, names: list[str]) -> dict[str, Any]:
         return {n: self._hidden(getattr(value, n)) for n in names if n not in _KEPT_FIELDS}
@@ -127,7 +128,19 @@ def _reprs(text: str) -> tuple[str, str]:
     return repr(text)[1:-1], repr(f'"{text}')[2:-1]
 
 
-def _hide_beginnings(text: str, secret: str, stand_in: str, gaps: tuple[str, ...]) -> str:
+def _hide_cut(text: str, stand_ins: Mapping[str, str | None]) -> str:
+    """Hide what is left of secrets on either side of a gap. Without a stand-in, by stars."""
+    for secret, stand_in in stand_ins.items() if "..." in text else ():
+        text = _hide_beginnings(text, secret, stand_in, _GAP_BEGINS)
+        if secret[-SHORTEST:] in text:  # an end is a beginning of the reversed text
+            gaps = tuple(gap[::-1] for gap in _GAP_ENDS)
+            text = _hide_beginnings(text[::-1], secret[::-1], stand_in and stand_in[::-1], gaps)[
+                ::-1
+            ]
+    return text
+
+
+def _hide_beginnings(text: str, secret: str, stand_in: str | None, gaps: tuple[str, ...]) -> str:
     """Replace each beginning of ``secret`` that runs up to one of ``gaps``."""
     kept, done, start = [], 0, 0
     while (start := text.find(secret[:SHORTEST], start)) >= 0:
@@ -135,7 +148,7 @@ def _hide_beginnings(text: str, secret: str, stand_in: str, gaps: tuple[str, ...
         longest = start + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
         ends = (end for end in range(longest, start + SHORTEST - 1, -1))
         if end := next((end for end in ends if text.startswith(gaps, end)), None):
-            kept += [text[done:start], stand_in]
+            kept += [text[done:start], stand_in or "*" * (end - start)]
             done = end
         start = end or start + 1
     return "".join([*kept, text[done:]])
