@@ -74,6 +74,9 @@ class TargetSession:
         test = result.test
         if result.outcome is Outcome.NOT_RUN:
             return
+        if result.reused is not None:
+            self.unseen.add(test)
+            return
         counted = [attempt for attempt in result.attempts if not attempt.discounted]
         failures = result.failures
         standing = failures[-1:] if failures and result.outcome not in _WITHOUT_BLAME else counted
@@ -122,7 +125,7 @@ class TargetSession:
             yield self._incident(IncidentKind.NOTE, message)
         if self.closed and self.matters and self.unseen and not stopped:
             message = (
-                f"{count(len(self.unseen), 'test')} of {self.planned:,} did not run in this job, "
+                f"{count(len(self.unseen), 'test')} did not run in this job, "
                 "so pytest's reports, coverage, hooks and snapshot checks saw only the rest"
             )
             yield self._incident(IncidentKind.NOT_JUDGED, message)

@@ -10,8 +10,9 @@ from gpumatrix.engine.recorders import JobContext, Recorder
 from gpumatrix.engine.request import Request
 from gpumatrix.engine.snapshot import Snapshot
 from gpumatrix.matrix import Matrix, Profile, Suite
-from gpumatrix.model import Device, RunKind, Target
+from gpumatrix.model import Device, Incident, IncidentKind, RunKind, Target
 from gpumatrix.model import messages as m
+from gpumatrix.model.controller import NeedsAllTests
 from gpumatrix.model.inputs import Observed, Recording, RecordInputs
 
 _log = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class InputRecorder(Recorder):
         self._is_on = bool(wanted) and context.run_id is not None
         self._recordings: dict[Target, Recording] = {}
         self._of_worker: dict[int, Recording] = {}
+        self._indivisible: set[Target] = set()
 
     def instructions(self, launch: m.Launch, device: Device) -> Iterable[object]:
         target = launch.target
@@ -67,6 +69,10 @@ class InputRecorder(Recorder):
         if isinstance(record, Observed):
             recording = self._of_worker[record.worker] = self._recordings[launch.target]
             recording.observe(record)
+        elif isinstance(record, NeedsAllTests) and launch.target in self._recordings:
+            self._indivisible.add(launch.target)
+            message = f"inputs were not recorded, so no gate will reuse them: {record.reason}"
+            self._context.tell(Incident.on(launch.target, IncidentKind.NOTE, message))
 
     def amend(self, event: m.Event) -> m.Event:
         if isinstance(event, m.Collected) and (recording := self._of_worker.get(event.worker)):
@@ -84,7 +90,7 @@ class InputRecorder(Recorder):
         files = files_of(snapshot)
         ignored = {path for path, file in snapshot.files.items() if file.ignored}
         for target, recording in self._recordings.items():
-            if recording.collected and snapshot.whole:
+            if recording.collected and snapshot.whole and target not in self._indivisible:
                 recording.files, recording.ignored = files, ignored
                 add_recording(store, run_id, target, recording)
                 counts = len(recording.tests), len(recording.inputs)

@@ -48,8 +48,10 @@ class Collection(NamedTuple):
     warnings: bytes
 
 
-class MeasuresCoverage(NamedTuple):
+class NeedsAllTests(NamedTuple):
     """A record for the job's recorders: this target's session needs every test to run."""
+
+    reason: str
 
 
 class WorkerOutput(NamedTuple):

@@ -15,7 +15,7 @@ from gpumatrix.model import Outcome
 from gpumatrix.model.controller import (
     Collection,
     InputWanted,
-    MeasuresCoverage,
+    NeedsAllTests,
     WorkerInput,
     WorkerOutput,
 )
@@ -89,8 +89,9 @@ class ControllerLink:
             self._tell(
                 Collection(listens, self._has_snapshots, needs, conftests, self._early_warnings)
             )
-        if self._coverage.settings is not None:
-            self._send(Recorded(self._start.worker, (MeasuresCoverage(),)))
+        if self._has_snapshots or self._coverage.settings is not None:
+            check = "the search for unused snapshots" if self._has_snapshots else "coverage"
+            self._send(Recorded(self._start.worker, (NeedsAllTests(f"{check} needs every test"),)))
 
     def reports_of_file(self, report: pytest.CollectReport) -> bytes:
         """For a file that failed or skipped as a whole."""
