@@ -42,7 +42,7 @@ FILES = {
             pathlib.Path(os.environ["GPUMATRIX_ARTIFACTS"], "core").write_text("last words")
             os.abort()
 
-        @pytest.mark.timeout(1, func_only=True)
+        @pytest.mark.timeout(1, "thread", func_only=True)
         def test_hangs(artifacts_dir):
             (artifacts_dir / "trace").write_text("so far")
             time.sleep(1000)
@@ -70,6 +70,7 @@ def test_each_test_has_its_own(ran):
     assert ran.result("test_leaves_nothing", "L4")["outcome"] == "passed"
     assert kept(ran.result("test_leaves_nothing", "L4")) == {}
     assert kept(ran.result("test_crashes", "L4")) == {"core": None}
+    assert ran.result("test_hangs", "L4")["outcome"] == "timeout"
     assert kept(ran.result("test_hangs", "L4")) == {"trace": None}
     assert "left out: 4 artifacts of 4 MiB" in ran.out
 

@@ -10,6 +10,7 @@ import pytest
 
 from gpumatrix.model import BAD_OUTCOMES, Target
 from gpumatrix.model.failure import FailureSignature
+from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.process.commands import Completed
 from gpumatrix.node.worker import junit
 from gpumatrix.node.worker.command import judge
@@ -18,7 +19,7 @@ from gpumatrix.node.worker.command import judge
 GOOGLETEST = Path(__file__).with_name("googletest-1.12.xml")
 PASS = '<testsuite><testcase classname="c" name="a"/></testsuite>'
 FAIL = '<testsuite><testcase classname="c" name="a"><failure/></testcase></testsuite>'
-LAUNCH = SimpleNamespace(target=Target("native", "default", "cpu"), timeout=5)
+LAUNCH = SimpleNamespace(target=Target("native", "default", "cpu"), timeout=5, secrets=Secrets())
 
 
 @pytest.fixture

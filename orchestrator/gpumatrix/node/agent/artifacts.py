@@ -68,12 +68,12 @@ class ArtifactCollector:
         launch, call = start.launch, asyncio.get_running_loop().run_in_executor
         key, limit, suite = (launch.run_uid, launch.target), launch.artifact_limit, None
         folder.mkdir(exist_ok=True)
-        self._running[key] += 1
-        if launch.artifacts and limit:
+        if launch.artifacts and limit:  # not for a controller, which outlives the workers
+            self._running[key] += 1
             suite = self._suites.setdefault(key, SuiteFiles(source, launch.artifacts))
             await call(self._in_order, suite.note_stale)
         yield
-        self._running[key] -= 1
+        self._running[key] -= bool(suite)
         if suite and not self._running[key]:
             self._send(Left(start.worker, await call(self._in_order, suite.gather, limit), True))
         self._send(Left(start.worker, await asyncio.to_thread(remains, folder, limit)))
