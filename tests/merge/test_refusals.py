@@ -7,6 +7,8 @@ import zipfile
 
 import pytest
 
+from gpumatrix.cli.run_options import clear_bundle
+from gpumatrix.engine import Request
 from gpumatrix.engine.git import git
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.model import Device, Finding, FindingKind, Fingerprint, RunKind, Verdict
@@ -180,3 +182,14 @@ def test_annotations_read_no_file_outside_the_checkout(checkout, monkeypatch, ca
     announce(checkout.store, run.id, checkout.root, checkout.root)
     shown = capsys.readouterr().out
     assert "file=t.py,line=2," in shown and "file=../t.py,title=" in shown
+
+
+def test_a_job_that_dies_leaves_no_earlier_bundle(tmp_path):
+    path = tmp_path / "job.zip"
+    path.write_text("last night's")
+    with pytest.raises(UsageError, match="both name"):
+        clear_bundle(Request(bundle=path, outputs=[path, path]))
+    with pytest.raises(UsageError, match="is a folder"):
+        clear_bundle(Request(bundle=tmp_path))
+    clear_bundle(Request(bundle=path, outputs=[path]))
+    assert not path.exists()

@@ -37,8 +37,8 @@ def test_a_missing_job_or_shard_is_named(checkout, outside):
     gaps = {i.hardware: i.message for i in checkout.store.incidents(run.id) if i.effect is not PASS}
     assert run.exit_code == 3
     assert gaps == {
-        "L4": "no bundle is of a job that ran this",
-        "H100": "there is no bundle of shard 1/3, 3/3",
+        "L4": "suite unit: there is no bundle of a job that ran it here",
+        "H100": "suite unit: there is no bundle of shard 1/3, 3/3",
     }
 
 

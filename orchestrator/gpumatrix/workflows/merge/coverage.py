@@ -76,7 +76,9 @@ def cover(jobs: Sequence[Manifest], expected: Iterable[Target]) -> Coverage:
             coverage.answers[offer.job].add(target)
         coverage.plan[target] = _planned(parts)
         if gap := _gap(parts):
-            coverage.gaps.append(Incident.on(target, *gap, Verdict.INCOMPLETE))
+            kind, message = gap
+            message = f"suite {target.suite}: {message}"
+            coverage.gaps.append(Incident.on(target, kind, message, Verdict.INCOMPLETE))
     return coverage
 
 
@@ -104,7 +106,7 @@ def _planned(parts: Sequence[Part]) -> int | None:
 
 def _gap(parts: Sequence[Part]) -> tuple[IncidentKind, str] | None:
     if not parts:
-        return IncidentKind.MISSING_JOB, "no bundle is of a job that ran this"
+        return IncidentKind.MISSING_JOB, "there is no bundle of a job that ran it here"
     total, present = parts[0].shard.total, {part.shard.number for part in parts}
     if absent := [f"{n}/{total}" for n in range(1, total + 1) if n not in present]:
         return IncidentKind.MISSING_JOB, f"there is no bundle of shard {listed(absent)}"
