@@ -130,7 +130,7 @@ def _limits() -> str:
 
 def is_seconds(value: float) -> bool:
     """Whether it can be a duration or a moment, which pages have to add up and show."""
-    return 0 <= value < _LATEST_TIME
+    return abs(value) < _LATEST_TIME  # a test that fakes the clock can take less than no time
 
 
 def _seconds(text: str) -> float:
