@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.compiling.library import FILES
+from tests.compiling.samples import FILES
 from tests.projects import clean_environment
 
 pytest.importorskip("triton")

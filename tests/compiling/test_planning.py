@@ -20,7 +20,7 @@ from gpumatrix.model.compiling import (
     Tasks,
     Use,
 )
-from gpumatrix.scheduler.compile_plan import latest_uses, plan_work
+from gpumatrix.scheduler.compile_plan import is_within, latest_uses, plan_work
 from gpumatrix.scheduler.compile_queue import CompileQueue
 
 FULL, RECORDED, FIRST = Autotune.FULL, Autotune.RECORDED, Autotune.FIRST
@@ -162,3 +162,19 @@ def test_what_a_test_compiles_goes_to_the_other_users_only():
     pool.queue.used("one", ["a/new"])
     pool.run()
     assert pool.caches == {"one": {"a/new"}, "two": {"a/new"}, "cpu": set()}
+
+
+@pytest.mark.parametrize(
+    ("path", "within"),
+    [
+        (".", True),
+        ("./tests/ops/", True),
+        ("tests/op", False),
+        ("tests/ops/test_a.py::test_chunk", True),
+        ("tests/ops/test_a.py::test_chunk[1]", True),
+        ("tests/ops/test_a.py::test_chunk[2]", False),
+        ("tests/ops/test_a.py::test_ch", False),
+    ],
+)
+def test_paths_select_recorded_tests_as_they_select_in_pytest(path, within):
+    assert is_within("tests/ops/test_a.py::test_chunk[1]", path) is within

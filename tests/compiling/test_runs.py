@@ -7,7 +7,7 @@ import pytest
 
 from gpumatrix.plugin import kernel_cache
 from tests.clusters import command_of
-from tests.compiling.library import FILES
+from tests.compiling.samples import FILES
 
 pytest.importorskip("triton")
 

@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import Any
 
 from gpumatrix import defaults
@@ -33,7 +32,7 @@ from gpumatrix.model.compiling import (
     Specialisation,
     TargetUses,
 )
-from gpumatrix.scheduler.compile_plan import Wanted, Work, latest_uses, plan_work
+from gpumatrix.scheduler.compile_plan import Wanted, Work, is_within, latest_uses, plan_work
 from gpumatrix.scheduler.compile_queue import CompileQueue
 from gpumatrix.text import choices_hint, count, file_of
 
@@ -241,7 +240,7 @@ class Compiling(Recorder):
         def will_run(test: str) -> bool:
             if only is not None and test and not {test, file_of(test)} & only:
                 return False
-            within = not suite.paths or any(_is_within(test, path) for path in suite.paths)
+            within = not suite.paths or any(is_within(test, path) for path in suite.paths)
             # Ids are relative to pytest's root, which need not be the project's.
             is_ours = (root / file_of(test)).is_file()
             return test not in done and (within or not is_ours)
@@ -294,11 +293,3 @@ class Compiling(Recorder):
                 commands[node].append(m.Compile(state.processes[node], state.launch, order))
         for node, some in commands.items():
             self._pool.registry.nodes[node].send(some)
-
-
-def _is_within(test: str, path: str) -> bool:
-    file, _, inner = path.partition("::")
-    own_file, _, own_inner = test.partition("::")
-    if inner and not (own_inner + "[").startswith((f"{inner}[", f"{inner}::")):
-        return False
-    return PurePosixPath(own_file).is_relative_to(file)

@@ -20,7 +20,7 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 _SEAL, _GROUP, _LOCK = "__seal__", "__grp__", "lock"
-_NAME = re.compile(r"[A-Z2-7]{52}/\w[^/\0]{0,200}")
+_NAME = re.compile(r"[A-Z2-7]{52}/[^./\0][^/\0]{0,240}")
 # A holder that is stopped or stuck costs this long, and then a second compilation.
 _LONGEST_WAIT = 900.0
 _POLL = 0.01

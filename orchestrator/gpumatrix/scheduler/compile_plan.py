@@ -82,3 +82,13 @@ def plan_work(
 def _possible(use: Use, test: KernelUses, states: Sequence[Variables]) -> Iterable[Variables]:
     others = [test.baseline, *states] if use.inherited and test.test else []
     return dict.fromkeys([use.variables, *others])
+
+
+def is_within(test: str, path: str) -> bool:
+    """Whether a folder, a file or an id, as pytest takes them, selects the test."""
+    file, _, inner = path.partition("::")
+    own_file, _, own_inner = test.partition("::")
+    if inner and not f"{own_inner}[".startswith((f"{inner}[", f"{inner}::")):
+        return False
+    parts = [part for part in file.split("/") if part not in ("", ".")]
+    return own_file.split("/")[: len(parts)] == parts

@@ -91,16 +91,19 @@ class CompileQueue:
         number, readiness = result.number, result.readiness
         if number in node.looking:
             self._looked(node, result)
-        elif readiness is Readiness.OTHER_TOOLCHAIN and not node.is_user:
-            self.remove_node(name)
         elif (entry := node.busy.pop(number, None)) is not None:
+            if readiness is Readiness.OTHER_TOOLCHAIN and not node.is_user:
+                unlike = [n for n in self._nodes.values() if n.lacks.get(number) == entry]
+                theirs = {entry for user in unlike for entry in user.lacks.values()}
+                node.todo = deque(task for task in node.todo if task[1] not in theirs)
             node.lacks.pop(number, None)
             node.awaited.discard(number)
             if readiness is Readiness.READY:
                 self._holders[entry].add(name)
             if self._making.get(entry) == name:
                 del self._making[entry]
-                self.tally["compiled" if readiness is Readiness.READY else "failed"] += 1
+                self.tally["compiled"] += readiness is Readiness.READY
+                self.tally["failed"] += readiness is Readiness.FAILED
                 self._wake(entry)
 
     def received(self, name: str, parcel: Parcel) -> None:

@@ -28,7 +28,12 @@ from gpumatrix.plugin.triton.support import Need
 
 PURPOSE = "compiling each kernel only once"
 NEEDS = (
-    Need("triton.compiler.compiler", "compile", ("src", "target", "options")),
+    Need(
+        "triton.compiler.compiler",
+        "compile",
+        ("src", "target", "options"),
+        uses=("get_cache_key", "get_cache_manager", "get_group", "put_group"),
+    ),
     Need("triton.compiler.compiler", "ASTSource", ("fn", "signature", "constexprs", "attrs")),
     Need(
         "triton.compiler.compiler",
@@ -101,12 +106,18 @@ def install_for(root: str) -> None:
 
 def is_in_use() -> bool:
     """A project that manages its cache or replaces stages of the compiler is left alone."""
-    return not (
-        knobs.cache.manager_class
-        or knobs.compilation.override
+    return _cache_is_ours() and not (
+        knobs.compilation.override
         or knobs.compilation.always_compile
         or knobs.runtime.add_stages_inspection_hook
     )
+
+
+def _cache_is_ours() -> bool:
+    """An image may bring a cache that cannot be written, with all that Triton's own keys need."""
+    folder = knobs.cache.dir
+    writable = folder and (os.access(folder, os.W_OK) or not os.path.exists(folder))
+    return bool(writable and not knobs.cache.manager_class)
 
 
 def entry_of(key: str, main: str) -> Entry:
@@ -185,7 +196,7 @@ def _manager_of_kernel(key: str) -> Any:
 
 
 def _manager_of_module(key: str) -> Any:
-    if knobs.cache.manager_class:
+    if not _cache_is_ours():
         return cache.get_cache_manager(key)
     _call.module = _ModuleManager(key, None)
     return _call.module

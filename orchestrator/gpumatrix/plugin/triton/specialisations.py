@@ -119,7 +119,7 @@ class _Log:
                 "constants": description.constants,
                 "attrs": list(source.attrs.items()),
                 "options": plain_options(metadata),
-                "strict": any(rule[0] == "error" for rule in warnings.filters),
+                "strict": _warnings_are_errors(),
             }
             texts = KernelText(to_json(description.records)), KernelText(to_json(arguments))
         except (TypeError, ValueError, AttributeError):  # what is no data is not recorded
@@ -206,6 +206,12 @@ class _Log:
     def _has_set_variables(self) -> bool:
         now, before = _settings(), self._before
         return now.keys() != before.keys() or any(now[name] is not before[name] for name in now)
+
+
+def _warnings_are_errors() -> bool:
+    """For the kinds that Triton's compiler gives."""
+    raised = tuple(kind for action, _, kind, _, _ in warnings.filters if action == "error")
+    return issubclass(UserWarning, raised) or issubclass(DeprecationWarning, raised)
 
 
 def _settings() -> dict[str, object]:
