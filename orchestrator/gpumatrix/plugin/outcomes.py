@@ -38,6 +38,7 @@ class Tally:
         self.phase = Phase.CALL
         self.failed: list[Report] = []  # the one that decides comes first
         self.reported = False
+        self._rerun = False
         self._traces = ""
         self._sections: dict[str, str] = {}
 
@@ -49,6 +50,7 @@ class Tally:
         if report.passed:
             report.sections.clear()
         outcome = _outcome(report)
+        self._rerun |= outcome is Outcome.FLAKY
         if report.failed or outcome is Outcome.FLAKY:
             self._traces = clip(f"{self._traces}{report.longreprtext}\n", LOG_LIMIT // 2)
         decides = _RANK[outcome] > _RANK[self.outcome]
@@ -57,6 +59,14 @@ class Tally:
         if decides:
             self.outcome, self.phase = outcome, _PHASES.get(report.when or "", Phase.CALL)
             self.message = clean(message_of(report), MESSAGE_LIMIT)
+
+    def close(self, counted: int) -> None:
+        """``counted`` is the number of failures that pytest's session has kept of these reports.
+
+        pytest-rerunfailures takes back the failed subtests of an attempt that it has run again.
+        """
+        if self._rerun and not counted and self.outcome is Outcome.FAILED:
+            self.outcome, self.failed = Outcome.FLAKY, []
 
     @property
     def log(self) -> str:

@@ -276,7 +276,9 @@ class Worker:
         item: Any = case.item
         tally = self._tally = Tally()
         self._stand_in = _any_other(item, self._session.items)
+        failures = self._session.testsfailed
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._stand_in)
+        tally.close(self._session.testsfailed - failures)
         fault = self._check_device(item)
         outcome, message = tally.outcome, tally.message
         if not tally.reported:
