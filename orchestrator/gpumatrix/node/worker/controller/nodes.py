@@ -12,6 +12,8 @@ from typing import Any
 
 import pytest
 
+from gpumatrix.node.worker.controller.role_branches import PREFIX, asks_for_workers_only
+
 
 def call_hook(config: pytest.Config, name: str, /, **arguments: object) -> None:
     """Without xdist, a hook of its exists only if some plugin implements it as optional."""
@@ -68,7 +70,8 @@ def on_asking_for_role(wait: Callable[[], object]) -> Iterator[None]:
     plain: Any = type(os.environ)
 
     def read(environ: Any, name: str) -> Any:
-        if isinstance(name, str) and name.startswith("PYTEST_XDIST_"):
+        asks = isinstance(name, str) and name.startswith(PREFIX)
+        if asks and not asks_for_workers_only(sys._getframe(1)):
             environ.__class__ = plain
             wait()
         return plain.__getitem__(environ, name)

@@ -1,0 +1,29 @@
+"""Which conftests make their workers wait for the controller's import."""
+
+import pytest
+
+from gpumatrix.node.worker.controller.nodes import on_asking_for_role
+
+GET = "os.environ.get('PYTEST_XDIST_WORKER')"
+
+
+@pytest.mark.parametrize(
+    ("source", "waits"),
+    [
+        (f"w = {GET}\nif os.getenv('X') == '1' and w and w.startswith('gw'): gpu = w[2:]", False),
+        ("if 'PYTEST_XDIST_WORKER' in os.environ: port = 1", False),
+        ("if os.getenv('PYTEST_XDIST_WORKER') is not None: port = 1", False),
+        (f"if not {GET}: built = 1", True),
+        (f"if {GET}: pass\nelse: built = 1", True),
+        (f"w = {GET}\nif w: port = 1\nif w is None: built = 1", True),
+        (f"w = {GET}\nif w: port = 1\ndef build(): return w\nbuild()", True),
+        ("if os.environ.get('PYTEST_XDIST_WORKER', 'master'): built = 1", True),
+        (f"def is_worker(): return {GET}\nis_worker()", True),
+    ],
+)
+def test_a_worker_waits_unless_only_workers_branch(tmp_path, source, waits):
+    (file := tmp_path / "conftest.py").write_text(f"import os\n{source}\n")
+    waited = []
+    with on_asking_for_role(lambda: waited.append(True)):
+        exec(compile(file.read_text(), str(file), "exec"), {})
+    assert bool(waited) == waits
