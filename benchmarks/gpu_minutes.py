@@ -13,7 +13,7 @@ Caches, stores and figures stay in DIR, so steps can be run in several calls, in
     recorded   gpumatrix --autotune recorded, warm, after `full`
     shipped    xdist, cold, on the project as it is
     warm       the same, warm
-    gates      for each of --kernels, edited: gate --reuse after `full`, and xdist after `shipped`
+    gates      for five kernels, each edited: gate --reuse after `full`, and xdist after `shipped`
 """
 
 from __future__ import annotations
@@ -23,10 +23,11 @@ import ast
 import contextlib
 import json
 import os
+import random
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness import GPUMATRIX, OUTCOME_RECORDER, timed
@@ -103,11 +104,24 @@ class Benchmark:
                 self._xdist(name, "shipped")
             case "gates":
                 gate = ("gate", "--base=HEAD", "--reuse", "--autotune=recorded")
-                for kernel in self._options.kernels:
+                for kernel in self._kernels():
                     with _edited(self._options.project, kernel):
                         self._ours(f"gate {kernel}", "full", "full", *gate)
                         if "shipped" in self.figures:
                             self._xdist(f"xdist {kernel}", "shipped")
+
+    def _kernels(self) -> list[str]:
+        """Those that were named, or five drawn by a seed from all that `full` has launched."""
+        launched = (
+            name.rpartition(".") for name in self.figures.get("full", {}).get("kernels", ())
+        )
+        files = (
+            (Path(folder, *module.split(".")).with_suffix(".py"), name)
+            for module, _, name in launched
+            for folder in ("", "src")
+        )
+        own = sorted(f"{f}::{name}" for f, name in files if (self._options.project / f).exists())
+        return self._options.kernels or random.Random(0).sample(own, min(5, len(own)))
 
     def _caches(self, name: str) -> dict[str, str]:
         folder = self._work / f"cache-{name}"
@@ -132,7 +146,7 @@ class Benchmark:
         # As a suite of the matrix, the paths make a whole run, which later runs may build on.
         matrix = self._work / "matrix.yaml"
         matrix.write_text(json.dumps({"version": 1, "suites": {"set": {"paths": options.paths}}}))
-        command = [*GPUMATRIX, *words, "--matrix", matrix, "--json", file, "--timeout=900"]
+        command = [*GPUMATRIX, *words, "--matrix", matrix, "--json", file, "--timeout=900", "-v"]
         command += ["--store", self._work / f"store-{store}"]
         command += ["--workers-per-device", options.workers]
         done = timed(command, options.project, self._caches(cache))
@@ -141,13 +155,22 @@ class Benchmark:
         report = json.loads(file.read_text())
         outcomes = {result["test"]: result["outcome"] for result in report["results"]}
         ran = sum(result["reused"] is None for result in report["results"])
-        print(f"    exit {done.code}, {ran} ran; {report['run']['gpu_seconds']}"[:600])
-        self._note(name, done.seconds, report["run"]["gpu_seconds"]["held"], outcomes, done.output)
+        spent = report["run"]["gpu_seconds"]
+        kernels = [one["kernel"] for one in spent.pop("kernels")]
+        self._note(name, done.seconds, spent["held"], outcomes, done.output, kernels)
+        print(f"    exit {done.code}, {ran} ran; {spent}", flush=True)
 
     def _note(
-        self, name: str, seconds: float, held: float, outcomes: dict[str, str], output: str
+        self,
+        name: str,
+        seconds: float,
+        held: float,
+        outcomes: dict[str, str],
+        output: str,
+        kernels: Sequence[str] = (),
     ) -> None:
         self.figures[name] = {"seconds": seconds, "held": held, "outcomes": outcomes}
+        self.figures[name]["kernels"] = kernels
         self._file.write_text(json.dumps(self.figures))
         with (self._work / "output.log").open("a") as log:
             log.write(f"==== {name}\n{output}\n")
@@ -157,7 +180,7 @@ class Benchmark:
     def summarise(self) -> bool:
         """Whether all had the same outcomes, id by id."""
         figures, gates = self.figures, []
-        pairs = [(f"gate {k}", f"xdist {k}", "held") for k in self._options.kernels]
+        pairs = [(f"gate {k}", f"xdist {k}", "held") for k in self._kernels()]
         for ours, peer, measure in (*_RATIOS, *pairs):
             if ours in figures and peer in figures:
                 ratio = figures[peer][measure] / max(figures[ours][measure], 1e-3)
