@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from gpumatrix.engine.fingerprinting import AS_IMPORTED
 from gpumatrix.engine.git import GitError, git
 from gpumatrix.model import (
     BAD_OUTCOMES,
+    Device,
     Fingerprint,
     Outcome,
     Result,
@@ -38,17 +39,21 @@ _RUNS_CONSULTED = 5
 class RecordedRuns:
     """Reads each run's recordings once, for all targets. ``files`` are those of ``root`` now."""
 
-    def __init__(self, store: Store, root: Path, files: Mapping[str, str], simulated: bool) -> None:
-        self.store, self.root, self.files, self._simulated = store, root, files, simulated
+    def __init__(self, store: Store, root: Path, files: Mapping[str, str]) -> None:
+        self.store, self.root, self.files = store, root, files
         self._recordings: dict[int, dict[Target, Recording]] = {}
 
-    def of(self, target: Target, before: int | None = None) -> Iterator[Recorded]:
-        """Newest first."""
+    def of(
+        self, target: Target, devices: Iterable[Device], before: int | None = None
+    ) -> Iterator[Recorded]:
+        """Newest first. Simulated devices never stand for real ``devices``, or the other way."""
         from gpumatrix.store.inputs import recorded_runs
 
+        simulated = _simulates(devices, target)
         for run_id in recorded_runs(self.store, target, _RUNS_CONSULTED, before):
             run = self.store.run(run_id)
-            usable = run.verdict is not None and run.simulated == self._simulated
+            alike = _simulates(self.store.devices(run_id), target) == simulated
+            usable = alike and run.verdict is not None
             if usable and (recording := self.recordings(run_id).get(target)):
                 yield Recorded(self, run, target, recording)
 
@@ -180,6 +185,10 @@ def outside_of(recording: Recording) -> dict[str, set[str]]:
         if one.kind is InputKind.OUTSIDE:
             states.setdefault(one.path, set()).add(one.name)
     return states
+
+
+def _simulates(devices: Iterable[Device], target: Target) -> bool:
+    return any(device.simulated for device in devices if device.hardware == target.hardware)
 
 
 def _is_excused(result: Result) -> bool:

@@ -31,14 +31,16 @@ def check_reuse(
     from gpumatrix.store.fingerprints import fingerprints_of
     from gpumatrix.store.inputs import retuned_since
 
-    runs = RecordedRuns(store, snapshot.root, files_of(snapshot), run.simulated)
+    runs = RecordedRuns(store, snapshot.root, files_of(snapshot))
     fingerprints = fingerprints_of(store, run.id)
-    cards = {device.name or device.hardware for device in store.devices(run.id)}
+    devices = store.devices(run.id)
+    cards = {device.name or device.hardware for device in devices}
     checked = missed = 0
     for target, recording in runs.recordings(run.id).items():
         suite, present = suites[target.suite], fingerprints.get(target, ())
         policy = policy_of(request, suite)
-        usable = (one for one in runs.of(target, run.id) if not one.obstacle(present, policy))
+        earlier_runs = runs.of(target, devices, before=run.id)
+        usable = (one for one in earlier_runs if not one.obstacle(present, policy))
         if not (earlier := next(usable, None)):
             continue
         pinned = policy is Autotune.RECORDED

@@ -135,7 +135,7 @@ def retuned_since(store: Store, run_id: int, cards: Collection[str]) -> set[str]
 
 def _to_recording(data: dict[str, Any]) -> Recording:
     sets = [frozenset(itertools.accumulate(steps)) for steps in data["sets"]]
-    return Recording(
+    recording = Recording(
         data["name"],
         [Input(InputKind(kind), *rest) for kind, *rest in data["inputs"]],
         [set(itertools.accumulate(steps)) for steps in data["above"]],
@@ -145,6 +145,11 @@ def _to_recording(data: dict[str, Any]) -> Recording:
         data["files"],
         set(data["ignored"]),
     )
+    known = range(len(recording.inputs))
+    numbers = set().union(*sets, *recording.above)
+    if len(recording.above) != len(known) or not numbers.issubset(known):
+        raise ValueError("it refers to inputs that it lacks")
+    return recording
 
 
 def _steps(numbers: Iterable[int]) -> list[int]:

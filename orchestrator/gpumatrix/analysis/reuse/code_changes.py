@@ -81,6 +81,8 @@ class CodeChange:
         short = versions[0].short_name
         if reshaped:
             effects.of_name(short, cause)
+        if reshaped and not short.startswith("test") and not (old and new and new.is_kernel):
+            effects.of_reflection(self._path, cause)
         # A class behaves otherwise with other methods, and an import of what is gone fails.
         if not (short.startswith("test") or (old and new)) and (versions[0].is_method or old):
             effects.of_values(self._path, name.split("."), cause)

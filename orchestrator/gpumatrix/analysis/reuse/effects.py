@@ -9,7 +9,14 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from gpumatrix.analysis.reuse.outline import Function, Outline, Statement, may_keep
+from gpumatrix.analysis.reuse.outline import (
+    ASKS_BY_NAME,
+    LISTS_NAMES,
+    Function,
+    Outline,
+    Statement,
+    may_keep,
+)
 from gpumatrix.analysis.reuse.project import RecordedProject
 from gpumatrix.analysis.reuse.state import Write
 from gpumatrix.analysis.reuse.syntax import last_name, names_in, strings_in, walk
@@ -77,6 +84,10 @@ class Effects:
         for name in names:
             self.of_name(name, cause, importers)
 
+    def of_reflection(self, path: str, cause: Cause) -> None:
+        """A module has other functions or signatures, which code may find without naming them."""
+        self._later(self._of_reflection, path, cause._replace(from_the_start=False))
+
     def of_state(self, function: Function, writes: Iterable[Write], cause: Cause) -> None:
         """The code that may read what a function writes."""
         text = cause.text.partition(";")[0]
@@ -127,6 +138,14 @@ class Effects:
             self.of_name(function.short_name, cause)
         elif not (inputs or function.is_method or function.is_kernel):
             self._of_unused(function, cause)
+
+    def _of_reflection(self, path: str, cause: Cause) -> None:
+        project = self._project
+        files = {each for word in ASKS_BY_NAME | LISTS_NAMES for each in project.files_with(word)}
+        for each in sorted(files & project.importers(path)):
+            for function in self._functions_in(each):
+                if project.inputs_of(function) and function.is_reflective:
+                    self.of_function(function, cause)
 
     def _of_unused(self, function: Function, cause: Cause) -> None:
         """It never ran. It may yet have been compiled, or be called after the last test."""

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeGuard
 
 from gpumatrix.analysis.reuse.state import Command, Write, effects_of
 from gpumatrix.analysis.reuse.syntax import (
@@ -29,6 +30,8 @@ _is_marking = re.compile(
 ).fullmatch
 # These are found by their names, so no code needs to mention them.
 _is_found_by_name = re.compile(r"pytest_\w+|__\w+__|(setup|teardown)\w*", re.I).fullmatch
+ASKS_BY_NAME = frozenset({"getattr", "hasattr"})
+LISTS_NAMES = frozenset({"dir", "vars", "globals", "getmembers", "__dict__"})
 _MAIN = dump([ast.parse("__name__ == '__main__'", mode="eval").body])
 
 
@@ -98,6 +101,14 @@ class Function:
         return names_in(self.definitions, called=False)
 
     @cached_property
+    def is_reflective(self) -> bool:
+        """Whether it can reach a function that it does not name."""
+        calls = (node for node in walk(self.definitions) if isinstance(node, ast.Call))
+        asked = (call.args[1:2] for call in calls if last_name(call) in ASKS_BY_NAME)
+        computed = any(not isinstance(name, ast.Constant) for names in asked for name in names)
+        return computed or not self.mentions.isdisjoint(LISTS_NAMES)
+
+    @cached_property
     def writes(self) -> frozenset[Write]:
         return frozenset(effect for effect in self._effects if isinstance(effect, Write))
 
@@ -131,7 +142,8 @@ class Statement:
 
     @cached_property
     def mentions(self) -> frozenset[str]:
-        return names_in(self.nodes)
+        """An assignment does not depend on what its target was before."""
+        return names_in(node.value if _is_plain_assignment(node) else node for node in self.nodes)
 
     @property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
@@ -214,6 +226,10 @@ class Outline:
         quiet = all(map(is_harmless, head)) and all(each.is_quiet for each in inner)
         yield Statement(place, head, frozenset().union(*(each.binds for each in inner)), quiet)
         yield from inner
+
+
+def _is_plain_assignment(node: ast.AST) -> TypeGuard[ast.Assign]:
+    return isinstance(node, ast.Assign) and all(isinstance(t, ast.Name) for t in node.targets)
 
 
 def _first_line(definition: Def) -> int:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from gpumatrix.analysis.reuse.syntax import Def, dotted, dump, last_name, walk
 
 _ADDS = frozenset({"append", "appendleft", "extend", "insert", "add", "update", "put", "set"})
+# A name that ends in one underscore is torch's way to say that it writes in place.
+_is_storing = re.compile(r"[a-z]\w*[a-z]_|push|store|load_state_dict|__setitem__").fullmatch
 _REMOVES = frozenset({"clear", "pop", "remove", "discard"})
 _LOOKS_UP = frozenset({"get", "setdefault"})
 _is_setting = re.compile(r"_?(set|use|enable|disable|register)\w*|putenv|unsetenv|chdir").fullmatch
@@ -97,7 +99,9 @@ class _Scope:
         root = dotted(call).partition(".")[0]
         if name == "setattr" and not owner and call.args:
             yield from self._write(call, dotted(call.args[0]), call.args[2:])
-        elif name in _ADDS | _REMOVES and not (name == "add" and root in self._aliases):
+        elif (name in _ADDS | _REMOVES and not (name == "add" and root in self._aliases)) or (
+            _is_storing(name) and root not in self._imported
+        ):
             yield from self._write(call, owner, values)
         elif owner and root in self._imported and _is_setting(name):
             yield from self._write(call, dotted(call), values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -46,7 +47,7 @@ class Reusing:
             changed,
         )
         snapshot = session.snapshot
-        self._runs = RecordedRuns(self._store, snapshot.root, files_of(snapshot), session.simulated)
+        self._runs = RecordedRuns(self._store, snapshot.root, files_of(snapshot))
         self._proofs: dict[Target, _Proof] = {}
         places: dict[Target, list[_Place]] = defaultdict(list)
         for launch, device in session.launches(job):
@@ -77,13 +78,10 @@ class Reusing:
         if failed or timed_tests(store, run.id) or not (certain and self.by_target):
             return True
         matrices = self._tree.matrix, self._session.matrix
-        if self._tree.matrix_problem or (matrices[1].path and self._has_changed(matrices[1].path)):
+        files = {os.path.basename(matrix.path) for matrix in matrices if matrix.path}
+        if self._tree.matrix_problem or not files.isdisjoint(map(os.path.basename, self._changed)):
             return True
         return not all(self._agrees_with_base(run, target) for target in self.by_target)
-
-    def _has_changed(self, path: object) -> bool:
-        root = self._session.request.root
-        return (root / str(path)).resolve() in {(root / each).resolve() for each in self._changed}
 
     def _agrees_with_base(self, run: Run, target: Target) -> bool:
         recorded, outside = self._proofs[target]
@@ -97,7 +95,7 @@ class Reusing:
             ]
         tree = self._tree.root, {path: content for path, content in files.items() if content}
         theirs = recorded.select(
-            outside, builds=self._builds(target), outputs=self._outputs, tree=tree
+            outside, builds=self._builds(target), outputs=self._session.outputs, tree=tree
         )
         if not theirs.same_collection:
             return False
@@ -114,10 +112,6 @@ class Reusing:
         elsewhere = {key.test for key in self._session.sharding.elsewhere if key.target == target}
         return recorded.recording.collected.keys() <= seen | elsewhere
 
-    @property
-    def _outputs(self) -> Collection[str]:
-        return self._session.outputs
-
     def _builds(self, target: Target) -> bool:
         return bool(self._session.suites[target.suite].setup)
 
@@ -127,7 +121,7 @@ class Reusing:
             why = why_unobserved(self._session.suites[target.suite])
             if not (why or self._session.snapshot.whole):
                 why = "the project has too many files to compare"
-            if found := [] if why else list(self._runs.of(target)):
+            if found := [] if why else list(self._runs.of(target, self._session.devices)):
                 candidates[target] = found
             else:
                 why = why or "no run has recorded its inputs; `run --record-inputs` does"
@@ -164,7 +158,7 @@ class Reusing:
             cards = {device.name or device.hardware for (_, device), _ in nodes}
             retuned = inputs.retuned_since(self._store, recorded.run.id, cards)
         selection = recorded.select(
-            outside, builds=self._builds(target), outputs=self._outputs, retuned=retuned
+            outside, builds=self._builds(target), outputs=self._session.outputs, retuned=retuned
         )
         if selection.everything:
             return Reuse(otherwise=f"since run {recorded.run.id}, {selection.everything}")
