@@ -28,7 +28,9 @@ _MOST_IMPORTS_FOLLOWED = 10
 _DTYPES = {value.name: value for value in vars(tl).values() if type(value) is tl.dtype}
 
 
-class _Module(NamedTuple):
+class SourceModule(NamedTuple):
+    """A module that is read, and never imported."""
+
     name: str
     path: Path
 
@@ -73,8 +75,8 @@ class Rebuilt:
         if number in self._made:
             return self._made[number]
         record = self._records[number]
-        module = self._module(record["module"], record["file"])
-        found = [node for name, node in _definitions(module.path) if name == record["name"]]
+        module = self.module(record["module"], record["file"])
+        found = [node for name, node in definitions(module.path) if name == record["name"]]
         if not found:
             raise LookupError(f"{module.path} has no function {record['name']}")
 
@@ -85,10 +87,10 @@ class Rebuilt:
         return self._make(number, module, min(found, key=distance), record)
 
     def _make(
-        self, key: object, module: _Module, node: ast.FunctionDef, record: dict[str, Any]
+        self, key: object, module: SourceModule, node: ast.FunctionDef, record: dict[str, Any]
     ) -> Any:
         kind, names = record["kind"], record["names"]
-        if kind == "ConstexprFunction" and _kind_of(node) != kind:  # the compiler will call it
+        if kind == "ConstexprFunction" and kind_of(node) != kind:  # the compiler will call it
             raise LookupError(f"{node.name} is no constexpr function")
         scope: dict[str, Any] = {"__name__": module.name}
         bare = copy.copy(node)
@@ -108,7 +110,7 @@ class Rebuilt:
         return function
 
     def _bind(
-        self, scope: dict[str, Any], module: _Module, text: str, names: dict[str, Any]
+        self, scope: dict[str, Any], module: SourceModule, text: str, names: dict[str, Any]
     ) -> None:
         mentioned = mentions(text)
         for dotted in mentioned.dotted:
@@ -127,7 +129,7 @@ class Rebuilt:
             owner[parts[-1]] = value
 
     def _resolve(
-        self, module: _Module, parts: list[str], name: str | None, names: dict[str, Any]
+        self, module: SourceModule, parts: list[str], name: str | None, names: dict[str, Any]
     ) -> tuple[list[str], Any]:
         """A constant may have changed in the source; which function a name means seldom does."""
         recorded = names.get(name or "")
@@ -135,7 +137,7 @@ class Rebuilt:
         if name is None or not is_function:
             try:
                 value, used = self._in_source(module, parts[0], 0), 1
-                while isinstance(value, _Module) and used < len(parts):
+                while isinstance(value, SourceModule) and used < len(parts):
                     value, used = self._in_source(value, parts[used], 0), used + 1
                 return parts[:used], value
             except LookupError:
@@ -143,46 +145,41 @@ class Rebuilt:
                     raise
         return name.split("."), self.value(recorded)
 
-    def _in_source(self, module: _Module, name: str, depth: int) -> Any:
+    def _in_source(self, module: SourceModule, name: str, depth: int) -> Any:
         """What a module binds a name to, if it does so once, plainly and unconditionally."""
-        tree = _tree(module.path)
-        found = _bindings(module.path).get(name, [])
+        tree = syntax_of(module.path)
+        found = bindings(module.path).get(name, [])
         if not found and module.path.name == "__init__.py":
             return self._imported(f"{module.name}.{name}")
         if len(found) != 1 or found[0] not in tree.body or depth > _MOST_IMPORTS_FOLLOWED:
             raise LookupError(name)
         match found[0]:
-            case ast.FunctionDef() as node if kind := _kind_of(node):
+            case ast.FunctionDef() as node if kind := kind_of(node):
                 noinline = "noinline=True" in "".join(map(ast.unparse, node.decorator_list))
                 record = {"kind": kind, "name": name, "noinline": noinline, "names": {}}
                 key = (module, name)
                 return self._made.get(key) or self._make(key, module, node, record)
             case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
-                return _literal(value)
+                return literal(value)
             case ast.Import() as node:
-                alias = node.names[_bound_by(node).index(name)]
-                return self._imported(alias.name if alias.asname else name)
+                return self._imported(imported_name(module, node, name))
             case ast.ImportFrom() as node:
-                package = module.name if module.path.name == "__init__.py" else _parent(module.name)
-                for _ in range(1, node.level):
-                    package = _parent(package)
-                origin = ".".join(filter(None, [package if node.level else "", node.module]))
-                wanted = node.names[_bound_by(node).index(name)].name
+                origin, _, wanted = imported_name(module, node, name).rpartition(".")
                 if LANGUAGE.fullmatch(origin):
                     return vars(_language(origin))[wanted]
                 if origin == module.name:
                     return self._imported(f"{origin}.{wanted}")
-                return self._in_source(self._module(origin), wanted, depth + 1)
+                return self._in_source(self.module(origin), wanted, depth + 1)
         raise LookupError(name)
 
     def _imported(self, name: str) -> Any:
-        return _language(name) if LANGUAGE.fullmatch(name) else self._module(name)
+        return _language(name) if LANGUAGE.fullmatch(name) else self.module(name)
 
-    def _module(self, name: str, file: str = "") -> _Module:
+    def module(self, name: str, file: str = "") -> SourceModule:
         if file:
             if Path(file).is_absolute() or ".." in Path(file).parts:
                 raise LookupError(f"{file} is not in the tree")
-            return _Module(name, self._root / file)
+            return SourceModule(name, self._root / file)
         top, *rest = name.split(".")
         if not all(part.isidentifier() for part in (top, *rest)):
             raise LookupError(f"{name!r} is no module's name")
@@ -190,7 +187,7 @@ class Rebuilt:
         stems = (folder.joinpath(top, *rest) for folder in folders)
         paths = (path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py")))
         if path := next((path for path in paths if path.is_file()), None):
-            return _Module(name, path)
+            return SourceModule(name, path)
         raise LookupError(f"no module {name}")
 
     def _import_roots(self) -> Iterator[Path]:
@@ -199,6 +196,17 @@ class Rebuilt:
             if file := record["file"]:
                 depth = record["module"].count(".") + file.endswith("__init__.py")
                 yield from list((self._root / file).parents)[depth : depth + 1]
+
+
+def imported_name(module: SourceModule, node: ast.Import | ast.ImportFrom, name: str) -> str:
+    """The full dotted name of what an import statement in ``module`` binds to ``name``."""
+    alias = node.names[_bound_by(node).index(name)]
+    if isinstance(node, ast.Import):
+        return alias.name if alias.asname else name
+    package = module.name if module.path.name == "__init__.py" else _parent(module.name)
+    for _ in range(1, node.level):
+        package = _parent(package)
+    return ".".join(filter(None, [package if node.level else "", node.module, alias.name]))
 
 
 def _language(name: str) -> ModuleType:
@@ -231,22 +239,22 @@ def _lines(path: Path) -> list[str]:
 
 
 @functools.cache
-def _tree(path: Path) -> ast.Module:
+def syntax_of(path: Path) -> ast.Module:
     return ast.parse("".join(_lines(path)), path)
 
 
 @functools.cache
-def _bindings(path: Path) -> dict[str, list[ast.stmt]]:
+def bindings(path: Path) -> dict[str, list[ast.stmt]]:
     found: dict[str, list[ast.stmt]] = {}
-    for node in _statements(_tree(path)):
+    for node in _statements(syntax_of(path)):
         for name in _bound_by(node):
             found.setdefault(name, []).append(node)
     return found
 
 
 @functools.cache
-def _definitions(path: Path) -> list[tuple[str, ast.FunctionDef]]:
-    return list(_functions(_tree(path)))
+def definitions(path: Path) -> list[tuple[str, ast.FunctionDef]]:
+    return list(_functions(syntax_of(path)))
 
 
 @functools.cache
@@ -285,7 +293,7 @@ def _bound_by(node: ast.stmt) -> list[str]:
     return []
 
 
-def _kind_of(node: ast.FunctionDef) -> str | None:
+def kind_of(node: ast.FunctionDef) -> str | None:
     last = ast.unparse(node.decorator_list[-1]).partition("(")[0] if node.decorator_list else ""
     owner, _, name = last.rpartition(".")
     if name == "jit":
@@ -293,10 +301,10 @@ def _kind_of(node: ast.FunctionDef) -> str | None:
     return "ConstexprFunction" if name == "constexpr_function" else None
 
 
-def _literal(node: ast.expr) -> Any:
+def literal(node: ast.expr) -> Any:
     match node:
         case ast.Call(func=func, args=[inner]) if ast.unparse(func).endswith("constexpr"):
-            return tl.constexpr(_literal(inner))
+            return tl.constexpr(literal(inner))
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
