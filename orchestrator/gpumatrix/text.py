@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import signal
 from collections.abc import Collection
 
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -81,3 +82,12 @@ def duration(seconds: float) -> str:
         if seconds >= 0.9995 * size:  # what would round to 1,000 of the next unit
             return f"{figure(seconds / size)} {unit}"
     return "0 s"
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    except ValueError:
+        return f"was killed by signal {-code}"

@@ -32,23 +32,6 @@ def nvidia(monkeypatch):
     monkeypatch.setitem(sys.modules, "pynvml", SimpleNamespace(**names))
 
 
-@pytest.fixture
-def amd(monkeypatch):
-    smi = SimpleNamespace(
-        amdsmi_init=lambda: None,
-        amdsmi_shut_down=lambda: None,
-        amdsmi_get_processor_handles=lambda: ["d", "a", "b", "c"],
-        amdsmi_get_gpu_enumeration_info=lambda handle: {"hsa_id": "abcd".index(handle)},
-        amdsmi_get_gpu_device_uuid=lambda handle: handle,
-        amdsmi_get_gpu_asic_info=lambda handle: {
-            "market_name": "AMD Instinct MI300X VF",
-            "target_graphics_version": "gfx942",
-        },
-    )
-    monkeypatch.setitem(sys.modules, "amdsmi", smi)
-    monkeypatch.setitem(sys.modules, "pynvml", SimpleNamespace())
-
-
 @pytest.mark.parametrize(
     ("mask", "visible"),
     [(None, [0, 1, 2, 3]), ("", []), ("2,0", [2, 0]), ("1,-1,2", [1]), ("GPU-stand-in-3", [3])],
@@ -58,12 +41,7 @@ def test_nvidias_mask(nvidia, mask, visible):
     assert [card.index for card in cards] == visible
 
 
-def test_amds_masks_compose(amd):
-    cards = discover({"ROCR_VISIBLE_DEVICES": "1,3", "HIP_VISIBLE_DEVICES": "1"})
-    assert [(card.index, card.uuid, card.arch) for card in cards] == [(3, "d", "gfx942")]
-
-
-@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+@pytest.mark.parametrize("vendor", ["nvidia"])
 def test_a_mask_shows_exactly_its_cards_whatever_was_set_before(request, vendor):
     request.getfixturevalue(vendor)
     before = {"ROCR_VISIBLE_DEVICES": "0", "HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "0"}

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpumatrix.devices import discovery, disturbance
+from gpumatrix.devices import disturbance
 from gpumatrix.plugin.benchmark import GpuBenchmark
 
 
@@ -123,7 +123,7 @@ def test_a_power_cap_is_normal_and_heat_or_company_is_not(monkeypatch, reasons, 
         nvmlDeviceGetCurrentClocksThrottleReasons=lambda card: reasons,
         nvmlDeviceGetComputeRunningProcesses=lambda card: [object()] * processes,
     )
-    monkeypatch.setattr(discovery, "nvml", lambda: contextlib.nullcontext(library))
+    monkeypatch.setattr(disturbance.NVIDIA, "open", lambda: contextlib.nullcontext(library))
     monkeypatch.setattr(disturbance, "_nvml", disturbance._nvml.__wrapped__)
     assert disturbance.disturbances("ours") == flags
     assert disturbance.disturbances("unknown") == ()

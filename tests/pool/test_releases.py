@@ -65,9 +65,9 @@ def test_a_node_without_nvmls_bindings_gets_the_drivers(tmp_path):
     zipfile.ZipFile(io.BytesIO(shipping.own_code())).extractall(tmp_path)
     script = """
 import sys
-from gpumatrix.devices import discovery
+from gpumatrix.devices import discovery, nvidia
 discovery.discover()
-print(sys.modules[discovery.SHIPPED_NVML].nvmlInit.__name__, "pynvml" in sys.modules)
+print(sys.modules[nvidia.SHIPPED_NVML].nvmlInit.__name__, "pynvml" in sys.modules)
 """
     without_packages = [sys.executable, "-S", "-E", "-c", script]
     assert subprocess.check_output(without_packages, cwd=tmp_path, text=True) == "nvmlInit False\n"

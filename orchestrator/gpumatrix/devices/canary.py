@@ -7,7 +7,11 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import uuid
 from array import array
+
+#: The exit status of a canary that could not be run, which says nothing about the card.
+INCONCLUSIVE = 75
 
 _WORDS = 1 << 18
 _THREADS = 256
@@ -29,28 +33,36 @@ _PTX = b"""
     ret;
 }
 """ % (_THREADS, _FACTOR)
-# Errors that are the card's own: ECC, NVLink, and faults or failures of a sound kernel. Others,
-# such as a full or busy device or a driver without its compiler, say nothing about the card.
-_CARD_ERRORS = frozenset({214, 220, 700, 702, 714, 715, 716, 717, 718, 719})
+# Errors that are the card's own: ECC, NVLink, faults or failures of a sound kernel, and the
+# "unknown error" of a card that has left the bus. Others, such as a full or busy device or a
+# driver without its compiler, say nothing about the card.
+_CARD_ERRORS = frozenset({214, 220, 700, 702, 714, 715, 716, 717, 718, 719, 999})
 
 
 def main() -> None:
+    """``[UUID]``, which the one visible device must have."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        print(f"inconclusive: {error}")
-        return
+        print(error)
+        sys.exit(INCONCLUSIVE)
 
     def call(name: str, *arguments: object) -> None:
         if status := getattr(cuda, name)(*arguments):
-            known = status in _CARD_ERRORS
-            print(f"{'' if known else 'inconclusive: '}{name} gave CUDA error {status}")
-            sys.exit(1 if known else 0)
+            print(f"{name} gave CUDA error {status}")
+            sys.exit(1 if status in _CARD_ERRORS else INCONCLUSIVE)
 
     context, module, kernel = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
     memory, size = ctypes.c_uint64(), ctypes.c_size_t(4 * _WORDS)
     host = ctypes.create_string_buffer(size.value)
     call("cuInit", 0)
+    for expected in sys.argv[1:]:
+        number, identity = ctypes.c_int(), ctypes.create_string_buffer(16)
+        call("cuDeviceGetCount", ctypes.byref(number))
+        call("cuDeviceGetUuid_v2", identity, 0)  # that of a MIG slice, not of its card
+        seen = str(uuid.UUID(bytes=identity.raw))
+        if number.value != 1 or not expected.endswith(seen):
+            sys.exit(f"the mask for {expected} shows {number.value} devices, the first {seen}")
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
     call("cuCtxSetCurrent", context)
     call("cuModuleLoadData", ctypes.byref(module), _PTX)
@@ -63,4 +75,4 @@ def main() -> None:
     if host.raw != array("I", (i * _FACTOR % 2**32 for i in range(_WORDS))).tobytes():
         print("a kernel's result came back wrong")
         sys.exit(1)
-    print("sound")
+    print("a kernel ran on this device through the driver, and its result is right")

@@ -7,7 +7,8 @@ import functools
 import os
 from typing import Any
 
-from gpumatrix.devices import discovery
+from gpumatrix.devices.nvidia import NVIDIA
+from gpumatrix.devices.vendor import optional
 
 THROTTLED = "throttled"
 FOREIGN_PROCESS = "foreign_process"
@@ -38,4 +39,4 @@ def disturbances(uuid: str) -> tuple[str, ...]:
 @functools.cache
 def _nvml(process: int) -> Any:
     """Starting NVML costs more than a measurement, so each process keeps it open."""
-    return _open_libraries.enter_context(discovery.nvml())
+    return optional(lambda: _open_libraries.enter_context(NVIDIA.open()))

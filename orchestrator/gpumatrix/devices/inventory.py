@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-import os
 import socket
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-from gpumatrix.devices.discovery import discover
+from gpumatrix.devices import cgroup
+from gpumatrix.devices.discovery import search
 from gpumatrix.errors import UsageError
 from gpumatrix.model import Device
 
@@ -25,10 +23,12 @@ class Inventory(NamedTuple):
     cores: int
     memory: int
     devices: tuple[Device, ...]
+    problems: tuple[str, ...] = ()  # of cards and libraries that cannot be used
 
 
 def take_inventory(name: str | None, environ: Mapping[str, str]) -> Inventory:
     name = name or socket.gethostname()
+    problems: tuple[str, ...] = ()
     if declared := environ.get(SIMULATE_VARIABLE):
         kinds = parse_declared(declared, SIMULATE_VARIABLE)
         names = [kind for kind, number in kinds for _ in range(number)]
@@ -36,9 +36,9 @@ def take_inventory(name: str | None, environ: Mapping[str, str]) -> Inventory:
             Device(f"{name}:{n}", kind, name, n, simulated=True) for n, kind in enumerate(names)
         ]
     else:
-        devices = discover(environ, name) or [Device(f"{name}:cpu", "cpu", name, name="cpu")]
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return Inventory(name, _cores(), memory, tuple(devices))
+        found, problems, _ = search(environ, name)
+        devices = found or [Device(f"{name}:cpu", "cpu", name, name="cpu")]
+    return Inventory(name, cgroup.cores(), cgroup.memory(), tuple(devices), problems)
 
 
 def parse_declared(text: str, place: str) -> list[tuple[str, int]]:
@@ -54,12 +54,3 @@ def parse_declared(text: str, place: str) -> list[tuple[str, int]]:
             )
         declared.append((name, int(number)))
     return declared
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0))
-    try:  # a container's share
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):
-        return cores

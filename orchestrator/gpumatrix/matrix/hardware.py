@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gpumatrix.model import Device, Facts, Measurement
 
-VENDORS = ("nvidia", "amd")
+VENDORS = ("nvidia", "amd", "intel")
 
 #: Each family's architectures.
 FAMILIES = {
@@ -26,8 +26,13 @@ FAMILIES = {
     "rdna2": ("gfx1030", "gfx1031", "gfx1032"),
     "rdna3": ("gfx1100", "gfx1101", "gfx1102"),
     "rdna4": ("gfx1200", "gfx1201"),
+    "xe-hpc": ("pvc",),
+    "xe-hpg": ("dg2",),
+    "xe2": ("bmg", "lnl"),
 }
 _FAMILY_OF = {arch: family for family, archs in FAMILIES.items() for arch in archs}
+# How the name of a MIG slice or of an AMD partition ends.
+_PART = re.compile(r"(.+?) (MIG \S+|[CDQT]PX)")
 
 
 def family_of(arch: str | None) -> str | None:
@@ -35,7 +40,9 @@ def family_of(arch: str | None) -> str | None:
 
 
 def vendor_of(arch: str | None) -> str | None:
-    return None if not arch else "nvidia" if arch.startswith("sm_") else "amd"
+    if not arch:
+        return None
+    return "nvidia" if arch.startswith("sm_") else "amd" if arch.startswith("gfx") else "intel"
 
 
 def capability_of(arch: str | None) -> str | None:
@@ -51,8 +58,15 @@ def words(name: str) -> tuple[str, ...]:
 
 def own_name(device_name: str) -> str:
     """ "NVIDIA GeForce RTX 4090" is "GeForce-RTX-4090": fit for a flag, a label and a key."""
-    bare = re.sub(r"(?i)^\s*(nvidia|amd)[\s-]+(instinct[\s-]+)?", "", device_name)
+    plain = re.sub(r"(?i)\((R|TM)\)", "", device_name)
+    bare = re.sub(r"(?i)^\s*(nvidia|amd|intel)[\s-]+(instinct[\s-]+)?", "", plain)
     return "-".join(re.findall(r"[A-Za-z0-9.]+", bare)) or "GPU"
+
+
+def split_part(device_name: str) -> tuple[str, str]:
+    """The whole card's name, and "MIG 1g.10gb" or "CPX" if the device is a part of that card."""
+    found = _PART.fullmatch(device_name)
+    return (found[1], found[2]) if found else (device_name, "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,9 +116,14 @@ class Hardware:
         return max(least) / measurement.seconds if least and measurement.seconds > 0 else None
 
     def recognises(self, device_name: str) -> int:
-        """The number of words in the longest of ``device_names`` that the card's name holds."""
+        """The number of words in the longest of ``device_names`` that the card's name holds.
+
+        For a part of a card, only a name that ends with that part counts.
+        """
+        part = words(split_part(device_name)[1])
         card = f" {' '.join(words(device_name))} "
         known = (words(name) for name in self.device_names)
+        known = (name for name in known if name[len(name) - len(part) :] == part)
         return max((len(name) for name in known if f" {' '.join(name)} " in card), default=0)
 
 
@@ -130,6 +149,11 @@ def _gpu(
     )
 
 
+def _intel(name: str, arch: str, device_name: str, ray_accelerator: str) -> Hardware:
+    """Without peaks: a Max 1550 is one device or two, as its node's owner chooses."""
+    return Hardware(name, "intel", family_of(arch), arch, (device_name,), ray_accelerator)
+
+
 # Peaks are those of the SXM and OAM boards.
 _HOPPER = {"fp8": 1979, "bf16": 989, "tf32": 495, "fp32": 67}
 _BLACKWELL = {"fp4": 9000, "fp8": 4500, "bf16": 2250, "tf32": 1100, "fp32": 75}
@@ -149,6 +173,9 @@ CATALOGUE = {
             device_names=("MI300X", "MI300A", "MI300"),
             ray_accelerator="AMD-Instinct-MI300X-OAM",
         ),
+        _intel("Max-1100", "pvc", "Max 1100", "Intel-GPU-Max-1100"),
+        _intel("Max-1550", "pvc", "Max 1550", "Intel-GPU-Max-1550"),
+        _intel("B580", "bmg", "B580", "Intel-GPU-B580-Graphics"),
         Hardware("cpu"),
     )
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Literal
 
 from gpumatrix import defaults
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, words
+from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, split_part, words
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
 from gpumatrix.model import DEFAULT_VARIANT, Device, Facts
@@ -134,8 +135,14 @@ class Matrix:
         best = max(reversed(list(self.hardware.values())), key=lambda h: h.recognises(card.name))
         if best.recognises(card.name):
             return best
+        whole, part = split_part(card.name)
+        name = own_name(card.name)
+        if part:  # a kind of its own: it has neither the card's memory nor its speed
+            name = f"{self.identify(dataclasses.replace(card, name=whole)).name}-{own_name(part)}"
+            if declared := self.hardware_name(name):
+                return self.hardware[declared]
         return Hardware(
-            name=own_name(card.name),
+            name=name,
             vendor=card.vendor,
             family=family_of(card.arch),
             arch=card.arch,

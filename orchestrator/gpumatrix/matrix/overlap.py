@@ -93,11 +93,11 @@ def _witness(
         chosen[key] = next((fact for fact in candidates if fits(key, fact)), None)
     if None in chosen.values() or chosen.keys() >= {"cuda", "rocm"}:
         return None
-    lacking = {"nvidia": "rocm", "amd": "cuda", None: "driver"}
+    lacking = {"nvidia": {"rocm"}, "amd": {"cuda"}, "intel": {"cuda", "rocm"}, None: {"driver"}}
     packages = [(key.removeprefix(PACKAGE), chosen.pop(key)) for key in [*chosen] if PACKAGE in key]
     chosen |= {"markers": chosen.pop(MARKER, frozenset()), "packages": tuple(sorted(packages))}
     for device in devices:
-        if lacking[device.vendor] not in chosen and all(
+        if lacking[device.vendor].isdisjoint(chosen) and all(
             fits(key, getattr(device, key)) for key in DEVICE_KEYS
         ):
             return dataclasses.replace(device, **chosen)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from packaging.utils import InvalidName, canonicalize_name
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
-from gpumatrix.matrix.hardware import VENDORS
+from gpumatrix.matrix.hardware import VENDORS, family_of
 from gpumatrix.matrix.rule import Expect
 from gpumatrix.matrix.source import Bare, Problem
 from gpumatrix.matrix.versions import parse_range
@@ -109,9 +109,9 @@ def _arch(value: object) -> str:
     word = text(value).lower()
     if nvidia := re.fullmatch(r"sm[_-]?(\d{2,3})[af]?", word):
         return f"sm_{nvidia[1]}"
-    if re.fullmatch(r"gfx[0-9a-f]{3,4}", word):
+    if re.fullmatch(r"gfx[0-9a-f]{3,4}", word) or family_of(word):
         return word
-    raise Problem(f"unknown arch {shown(value)}", "write it like sm_90 or gfx942")
+    raise Problem(f"unknown arch {shown(value)}", "write it like sm_90, gfx942 or pvc")
 
 
 def _version_range(value: object) -> str:

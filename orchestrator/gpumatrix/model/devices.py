@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpumatrix.model.keys import Target
 
@@ -28,6 +28,9 @@ class Device:
     arch: str | None = None
     one_process: bool = False  # its compute mode admits a single process
     workers: int = 1  # test processes at a time
+    # The rest is for its node, and is not stored.
+    selector: str | None = field(default=None, compare=False)  # in masks, where not its index
+    ray_id: str | None = field(default=None, compare=False)  # as ray.get_gpu_ids() gives it
 
     @property
     def is_gpu(self) -> bool:

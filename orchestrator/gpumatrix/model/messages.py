@@ -214,6 +214,7 @@ class Contested(NamedTuple):
 class Inspected(NamedTuple):
     device: str
     problem: str | None
+    unchecked: tuple[str, ...] = ()  # the checks that could not be made, each with its cause
 
 
 class Ready(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpumatrix.devices.inventory import SIMULATE_VARIABLE
 from gpumatrix.pool.events import PoolEvent
-from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, PrivateRay
+from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, REFUSED_MASK, PrivateRay
 
 if TYPE_CHECKING:
     from gpumatrix.pool.cluster import Cluster
@@ -52,11 +52,16 @@ class Pool:
 
     def connect(self, priority: int, tell: Callable[[PoolEvent], None]) -> Cluster:
         os.environ.update(self._settings)  # some are read when ray is imported
-        from gpumatrix.pool.cluster import Cluster
+        mask = os.environ.pop(REFUSED_MASK, None)  # the driver uses no GPU
+        try:
+            from gpumatrix.pool.cluster import Cluster
 
-        address = self._ray.address() if self._ray else str(self._address)
-        private = self._nodes if self._ray else None
-        self._cluster = Cluster(address, priority, private, self._environ, tell)
+            address = self._ray.address() if self._ray else str(self._address)
+            private = self._nodes if self._ray else None
+            self._cluster = Cluster(address, priority, private, self._environ, tell)
+        finally:
+            if mask is not None:
+                os.environ[REFUSED_MASK] = mask
         return self._cluster
 
     def close(self) -> None:

@@ -17,6 +17,9 @@ from gpumatrix.node.process.reaper import python_command
 #: A Ray label that gives a node another name than its host's.
 NAME_LABEL = "gpumatrix/name"
 
+#: On AMD, Ray raises an error where it finds this mask. Agents get it past Ray.
+REFUSED_MASK = "ROCR_VISIBLE_DEVICES"
+
 _START_SECONDS = 120
 # Ray's sockets lie 62 characters below its folder, and a socket's path holds 107.
 _LONGEST_PARENT = 25
@@ -54,6 +57,7 @@ class PrivateRay:
         # With this file in its home, Ray does not ask the cloud what it runs on.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         outer = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        outer.pop(REFUSED_MASK, None)
         # Ray's own processes must not import the project, nor go through a proxy to loopback.
         inner = {"HOME": folder, "no_proxy": "*", "NO_PROXY": "*", "OMP_NUM_THREADS": "1"}
         with (self.folder / "host.log").open("w") as log:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import ray
@@ -34,34 +35,47 @@ class Reservations:
             num_gpus=1,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
         )
-        self._held: dict[str, Any] = {}
+        self._holders: dict[str, Any] = {}  # by Ray's id of the GPU
+        self._reserved: dict[str, str] = {}  # that id, by device: the slices of a card share one
+        self._seen: set[str] = set()
+        self._lock = threading.Lock()
 
     def reserve(self, devices: Collection[Device]) -> set[str]:
-        wanted = {name: device.id for device in devices for name in _names(device)}
-        free = min(self._gpus - len(self._held), ray.available_resources().get("GPU", 0))
-        holders = [self._holder.remote() for _ in range(int(free))]
+        """A device that Ray does not know needs no reservation, since no other job can get it."""
+        wanted = {device.id: device.ray_id or str(device.index) for device in devices}
+        got = self._take(wanted)
+        free = min(self._gpus - len(self._holders), ray.available_resources().get("GPU", 0))
+        holders = [self._holder.remote() for _ in range(int(free) if len(got) < len(wanted) else 0)]
         asked = {holder.gpu.remote(): holder for holder in holders}
         deadline = time.monotonic() + _FIRST_ANSWER
-        while asked and not all(device.id in self._held for device in devices):
+        while asked and len(got) < len(wanted):
             ready, _ = ray.wait(list(asked), timeout=max(0.0, deadline - time.monotonic()))
             if not ready:
                 break
             deadline = time.monotonic() + _NEXT_ANSWER
             holder = asked.pop(ready[0])
             try:
-                self._held[wanted[ray.get(ready[0])]] = holder
-            except (KeyError, ray.exceptions.RayError):
+                gpu = ray.get(ready[0])
+            except ray.exceptions.RayError:
                 continue
-            holders.remove(holder)
+            self._seen.add(gpu)
+            if gpu in wanted.values():
+                self._holders[gpu] = holder
+                holders.remove(holder)
+            got = self._take(wanted)
         for holder in holders:
             ray.kill(holder)
-        return {device.id for device in devices if device.id in self._held}
+        return got
 
     def free(self, device: str) -> None:
-        if holder := self._held.pop(device, None):
-            ray.kill(holder)
+        with self._lock:
+            gpu = self._reserved.pop(device, None)
+            if gpu is not None and gpu not in self._reserved.values():
+                ray.kill(self._holders.pop(gpu))
 
-
-def _names(device: Device) -> list[str]:
-    """Ray names a GPU as the node's own device mask does, or else by its number."""
-    return [str(device.index), device.uuid or ""]
+    def _take(self, wanted: Mapping[str, str]) -> set[str]:
+        with self._lock:
+            self._reserved |= {name: gpu for name, gpu in wanted.items() if gpu in self._holders}
+            knows_all = len(self._seen) >= self._gpus
+            unknown = {name for name, gpu in wanted.items() if knows_all and gpu not in self._seen}
+            return unknown | (wanted.keys() & self._reserved.keys())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gpumatrix
-from gpumatrix.devices.discovery import SHIPPED_NVML
+from gpumatrix.devices.nvidia import SHIPPED_NVML
 from gpumatrix.errors import PoolError, UsageError
 from gpumatrix.node.agent.trees import IGNORE_FILE, Entry, digest_of, walk
 

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from gpumatrix.devices.discovery import with_mask
+from gpumatrix.devices.discovery import still_named, with_mask
 from gpumatrix.devices.inventory import take_inventory
 from gpumatrix.errors import PoolError
 from gpumatrix.model import Device
@@ -29,7 +29,7 @@ from gpumatrix.node.agent.compilers import Compilers
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.inspection import examine
 from gpumatrix.node.agent.launcher import Launcher
-from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver
+from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver, machine_leases
 from gpumatrix.node.agent.leases import Rank
 from gpumatrix.node.agent.log_relay import LogRelay
 from gpumatrix.node.agent.preparation import keep_imports, kept_imports, surroundings_of
@@ -65,7 +65,12 @@ class Agent:
         self.host = Host(environ)
         self._devices = {device.id: device for device in self.inventory.devices}
         self._leases = LeaseManager(
-            self.inventory.devices, lease_folder, rank, reserver, self._emit
+            self.inventory.devices,
+            machine_leases(environ),
+            lease_folder,
+            rank,
+            reserver,
+            self._emit,
         )
         self._servers: dict[tuple[str, str], ForkServer] = {}
         self._setups: dict[tuple[str, str], asyncio.Future[Completed | None]] = {}
@@ -221,6 +226,8 @@ class Agent:
 
     async def _run_worker(self, start: m.Start) -> m.Exited:
         launch, cards = start.launch, self._cards(start.devices)
+        if any(card.index for card in cards):
+            cards = await asyncio.to_thread(still_named, cards)
         source = self.host.local(launch.source)
         basetemp = self.host.basetemp(launch, start.worker)
         own = {
@@ -341,10 +348,10 @@ class Agent:
 
     async def _inspect(self, command: m.Inspect) -> None:
         cards = self._cards([command.device])
-        problem = None
+        answer = m.Inspected(command.device, None)
         if cards or command.canary:
-            problem = await asyncio.to_thread(examine, self.host, command, cards)
-        self._emit(m.Inspected(command.device, problem))
+            answer = await asyncio.to_thread(examine, self.host, command, cards)
+        self._emit(answer)
 
 
 def _alike(card: Device, cards: Sequence[Device]) -> bool:

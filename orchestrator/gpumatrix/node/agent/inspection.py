@@ -4,30 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpumatrix.devices.discovery import uncorrected_ecc_errors, with_mask
+from gpumatrix.devices import discovery
+from gpumatrix.devices.canary import INCONCLUSIVE
+from gpumatrix.devices.vendor import Health
 from gpumatrix.model import Device
-from gpumatrix.model.messages import Inspect
+from gpumatrix.model.messages import Inspect, Inspected
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.process.commands import run_command
 from gpumatrix.node.process.reaper import python_command
-from gpumatrix.text import count, first_line
 
 _CANARY_TIMEOUT = 120.0
 
 
-def examine(host: Host, command: Inspect, cards: Sequence[Device]) -> str | None:
-    """What is wrong with the device, if anything. Blocks while the canary runs."""
-    if cards and (errors := uncorrected_ecc_errors(cards[0])):
-        return f"it has had {count(errors, 'uncorrected ECC error')}"
+def examine(host: Host, command: Inspect, cards: Sequence[Device]) -> Inspected:
+    """What is wrong with the device, and what could not be checked. Blocks meanwhile."""
+    health = discovery.health(cards[0], host.environ) if cards else Health()
+    if not health.problems:
+        health |= _canary(host, command, discovery.still_named(cards))
+    return Inspected(command.device, "; ".join(health.problems) or None, health.unchecked)
+
+
+def _canary(host: Host, command: Inspect, cards: Sequence[Device]) -> Health:
     if command.canary and command.launch:
         argv = ["sh", "-c", command.canary]
         env = host.environment(command.launch, cards)
         cwd = host.local(command.launch.source).root
     elif cards and cards[0].vendor == "nvidia" and not cards[0].one_process:
         argv = python_command("gpumatrix.devices.canary")
-        env, cwd = with_mask(host.environ, cards), "/"
+        env, cwd = discovery.with_mask(host.environ, cards), "/"
     else:
-        return None
+        return Health()
     done = run_command(argv, {**env, "GPUMATRIX_DEVICE": command.device}, cwd, _CANARY_TIMEOUT)
-    last_words = first_line(done.output.strip().rpartition("\n")[2])
-    return done.problem and f"its canary {done.problem}{last_words and ': '}{last_words}"
+    if done.code == INCONCLUSIVE and not command.canary:
+        return Health(unchecked=(f"the canary ({done.last_line})",))
+    if done.problem:
+        last_words = done.last_line and f": {done.last_line}"
+        return Health(problems=(f"its canary {done.problem}{last_words}",))
+    return Health()

@@ -20,10 +20,11 @@ from gpumatrix.model.files import ARTIFACTS_VARIABLE, Left
 from gpumatrix.node.agent.artifacts import remains
 from gpumatrix.node.agent.lockstep import Lockstep
 from gpumatrix.node.agent.supervisor import Supervisor
-from gpumatrix.node.process.commands import describe_exit, start_guarded
+from gpumatrix.node.process.commands import start_guarded
 from gpumatrix.node.process.reaper import python_command
 from gpumatrix.node.process.wire import RANK_VARIABLES, Channel, Joined, ProcessEnded, Spawn
 from gpumatrix.plugin.output import head_and_tail
+from gpumatrix.text import describe_exit
 
 _log = logging.getLogger(__name__)
 

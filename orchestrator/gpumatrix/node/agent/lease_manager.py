@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -12,9 +12,12 @@ from gpumatrix.model import Device
 from gpumatrix.model.messages import Claim, Contested, Event, Leased
 from gpumatrix.node.agent.leases import Lease, Rank
 
-# One place for all users and all clusters of a machine: they share its cards.
-_MACHINE_LEASES = Path("/tmp/gpumatrix-leases")
 _RESERVE_AGAIN = 2.0
+
+
+def machine_leases(environ: Mapping[str, str]) -> Path:
+    """One folder for all users and all clusters of a machine: they share its cards."""
+    return Path(environ.get("GPUMATRIX_LEASES") or "/tmp/gpumatrix-leases").absolute()
 
 
 class Reserver(Protocol):
@@ -30,6 +33,7 @@ class LeaseManager:
     def __init__(
         self,
         devices: Iterable[Device],
+        for_gpus: Path,
         folder: Path,
         rank: Rank,
         reserver: Reserver | None,
@@ -37,7 +41,7 @@ class LeaseManager:
     ) -> None:
         self._devices = {device.id: device for device in devices}
         self._leases = {
-            device.id: Lease(_MACHINE_LEASES, device.uuid or device.id, rank)
+            device.id: Lease(for_gpus, device.uuid or device.id, rank)
             if device.is_gpu
             else Lease(folder, device.id, rank)
             for device in self._devices.values()

@@ -86,12 +86,15 @@ class Lease:
 
 
 def open_lock(path: Path) -> int:
+    """For reading and writing: NFS gives an exclusive lock only to a writer."""
     try:  # in a sticky folder, O_CREAT is refused for another user's file
+        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+    except PermissionError:  # another user's, from an earlier release; a local disk allows this
         return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     except FileNotFoundError:
-        fd = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW)
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
         with contextlib.suppress(PermissionError):
-            os.fchmod(fd, 0o644)
+            os.fchmod(fd, 0o666)  # it stays empty
         return fd
 
 

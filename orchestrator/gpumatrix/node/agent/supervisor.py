@@ -34,7 +34,6 @@ from gpumatrix.model.messages import (
 )
 from gpumatrix.node.agent.death import signature_of_death
 from gpumatrix.node.agent.live_output import LiveOutput
-from gpumatrix.node.process.commands import describe_exit
 from gpumatrix.node.process.wire import (
     STACK_SIGNAL,
     Capturing,
@@ -50,7 +49,7 @@ from gpumatrix.node.process.wire import (
     frame,
 )
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT, Output, head_and_tail, last_error
-from gpumatrix.text import clean, clip
+from gpumatrix.text import clean, clip, describe_exit
 
 # Each signal, and the seconds that it is given.
 _ESCALATION = ((STACK_SIGNAL, 0.3), (signal.SIGTERM, 2.0), (signal.SIGKILL, 60.0))

@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 from gpumatrix.node.process.reaper import python_command
 from gpumatrix.node.process.wire import Channel, ProcessEnded
 from gpumatrix.plugin.output import head_and_tail
+from gpumatrix.text import describe_exit, first_line
 
 
 class Completed(NamedTuple):
@@ -25,14 +26,9 @@ class Completed(NamedTuple):
             return "ran out of time"
         return describe_exit(self.code) if self.code else None
 
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-    except ValueError:
-        return f"was killed by signal {-code}"
+    @property
+    def last_line(self) -> str:
+        return first_line(self.output.strip().rpartition("\n")[2])
 
 
 def run_command(

@@ -25,13 +25,13 @@ from gpumatrix.model import messages as m
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.keys import COMMAND
 from gpumatrix.node.process import reaper
-from gpumatrix.node.process.commands import Completed, describe_exit
+from gpumatrix.node.process.commands import Completed
 from gpumatrix.node.process.wire import Channel, Collecting, Leaving, Spawn, Started
 from gpumatrix.node.worker import installation, junit
 from gpumatrix.node.worker.junit import Case
 from gpumatrix.plugin.facts import with_versions
 from gpumatrix.plugin.output import MESSAGE_LIMIT, Output
-from gpumatrix.text import clip
+from gpumatrix.text import clip, describe_exit
 
 # The agent's deadline is this much later than the command's, for reading the report.
 _READING_SECONDS = 60.0
