@@ -87,20 +87,49 @@ rules:
   - id: blockwise-wrong-unless-k-is-a-multiple-of-512
     tests: "suites/upstream/test_recipes.py::test_blockwise_with_inferred_recipes*"
     params: {k: [640, 768]}
-    when: {family: hopper, torch: ">=2.9,<2.12"}
+    when: {family: hopper, torch: ">=2.9"}
     expect: fail
     error: "wrong result"
     reason: >-
       cuBLASLt reads 128x128 scales as if K/128 were padded to a multiple of 4, and
-      torch._scaled_mm takes them unpadded without a word. Seen on an H200 with torch 2.11.
+      torch._scaled_mm takes them unpadded without a word; the linked fix is to F.scaled_mm alone.
+      Seen on an H200 with torch 2.11.
     link: https://github.com/pytorch/pytorch/issues/166752
 
   - id: blockwise-needs-hopper
     tests: "suites/upstream/test_recipes.py::test_blockwise_*"
-    when: {family: [ada, blackwell, cdna3]}
+    when: {family: [ada, blackwell]}
     expect: fail
-    error: "DeepSeek|[Nn]ot supported|NOT_SUPPORTED|Invalid scaling configuration"
-    reason: 1x128 and 128x128 scales are refused on all but Hopper. Not yet seen on real hardware.
+    error: "scaling only supported in CUDA for SM90|CUBLAS_STATUS_NOT_SUPPORTED"
+    reason: >-
+      F.scaled_mm refuses 1x128 and 128x128 scales on all but Hopper, and torch._scaled_mm leaves
+      that to cuBLASLt. Not yet seen on real hardware.
+    link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/ScaledBlas.cpp
+
+  - id: blockwise-needs-torch-2-9
+    tests: "suites/upstream/test_recipes.py::test_blockwise_with_inferred_recipes*"
+    when: {torch: "<2.9"}
+    expect: fail
+    error: "Invalid scaling configuration"
+    reason: Older releases know no 1x128 or 128x128 scales. Not yet seen on real hardware.
+    link: https://github.com/pytorch/pytorch/pull/158037
+
+  - id: blockwise-needs-cuda-12-9
+    tests: "suites/upstream/test_recipes.py::test_blockwise_*"
+    when: {vendor: nvidia, cuda: "<12.9"}
+    expect: fail
+    error: 'only supported for CUDA 12\.9 and above|requires cublasLt >= 12\.9'
+    reason: cuBLASLt has 1x128 and 128x128 scales from CUDA 12.9. Not yet seen on real hardware.
+    link: https://github.com/pytorch/pytorch/pull/158037
+
+  - id: rocm-has-no-blockwise
+    tests: "suites/upstream/test_recipes.py::test_blockwise_*"
+    when: {vendor: amd}
+    expect: fail
+    error: 'scaling not available with ROCm|only supported for CUDA 12\.9 and above'
+    reason: >-
+      F.scaled_mm refuses 1x128 and 128x128 scales on ROCm, and torch._scaled_mm does so in the
+      words that it has for an old CUDA. Not yet seen on real hardware.
     link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/ScaledBlas.cpp
 
   - id: microscaling-needs-blackwell
@@ -115,14 +144,28 @@ rules:
       seen on a real L4.
     link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/ScaledBlas.cpp
 
+  - id: microscaling-needs-cuda-12-8
+    tests:
+      - "suites/upstream/test_recipes.py::test_microscaling*"
+      - "suites/upstream/test_recipes.py::test_mxfp8_is_not_taken_for_fp4"
+    when: {vendor: nvidia, cuda: "<12.8"}
+    expect: fail
+    error: 'only supported for CUDA 12\.8 and above'
+    reason: >-
+      A torch that was built with an older CUDA refuses MXFP8 and NVFP4 before it asks cuBLASLt.
+      Not yet seen on real hardware.
+    link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/cuda/CUDABlas.cpp
+
   - id: mi300-has-no-microscaling
     tests:
       - "suites/upstream/test_recipes.py::test_microscaling*"
       - "suites/upstream/test_recipes.py::test_mxfp8_is_not_taken_for_fp4"
     when: {arch: gfx942}
     expect: fail
-    error: "gfx950|not supported on ROCM"
-    reason: MX needs gfx950, and ROCm has no NVFP4. Not yet seen on real hardware.
+    error: "on gfx950|requires (ROCm 7|gfx1250)|not supported on ROCM|Invalid scaling configuration"
+    reason: >-
+      MX needs gfx950 and ROCm 7, and NVFP4 needs gfx1250. A refusal of the scales' layout, which
+      torch._scaled_mm checks first, will do too. Not yet seen on real hardware.
     link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/ScaledBlas.cpp
 
   - id: recipe-guessed-from-size
@@ -142,6 +185,16 @@ rules:
     error: "only supported on CUDA devices with compute capability"
     reason: Grouped products need Hopper or later. Not yet seen on real hardware.
     link: https://github.com/pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/GroupedBlas.cpp
+
+  - id: grouped-product-traps-on-blackwell
+    tests: "suites/upstream/test_grouped.py::*"
+    when: {capability: ">=10,<11"}
+    expect: fault
+    error: "unspecified launch failure"
+    reason: >-
+      PyTorch accepts the call, but its rowwise grouped kernel is written for Hopper, and what is
+      built of it for sm_100 only prints a line and traps. Not yet seen on real hardware.
+    link: https://github.com/pytorch/pytorch/issues/187095
 
   - id: compiled-grouped-loses-column-major
     tests: "suites/upstream/test_grouped.py::test_compiled_*"
@@ -168,6 +221,5 @@ rules:
     when: {family: [ada, cdna3]}
     expect: skip
     reason: >-
-      These GPUs have no TMA, so Inductor does not offer the template.
-      Not yet seen on real hardware.
+      These GPUs have no TMA, which the template needs. Not yet seen on real hardware.
     link: https://github.com/pytorch/pytorch/blob/main/torch/_inductor/kernel/mm.py

@@ -113,6 +113,10 @@ class Grouped:
         return scaledmm.scaled_grouped_mm(*self.arguments, offs=self.offs, use_fast_accum=self.fast)
 
     def torch_entry_points(self):
+        # On sm_100 and sm_103 PyTorch accepts the call and its kernel traps, which would end the
+        # process's use of the GPU. The upstream suite shows when that is mended.
+        if not torch.version.hip and torch.cuda.get_device_capability()[0] == 10:
+            return {}
         a, b, scale_a, _, scale_b, _ = self.arguments
         options = {"offs": self.offs, "use_fast_accum": self.fast}
         return accepted(

@@ -69,11 +69,9 @@ def test_mxfp8_is_not_taken_for_fp4():
     """At M, K, N = 31, 1024, 64 swizzled MXFP8 has 4096 scales, as many as plain NVFP4's B."""
     a, b = (torch.randn(rows, 1024, device="cuda").to(torch.float8_e4m3fn) for rows in (31, 64))
     # Equal scales read the same in any layout, so that only the choice of recipe is tested.
+    # ROCm does not swizzle them, but counts them as padded all the same.
     scale_a, scale_b = (
-        torch.full(
-            (rows * 32 if torch.version.hip else 4096,), code, dtype=torch.uint8, device="cuda"
-        )
-        for rows, code in ((31, 128), (64, 129))
+        torch.full((4096,), code, dtype=torch.uint8, device="cuda") for code in (128, 129)
     )
     e8m0 = torch.float8_e8m0fnu
     out = torch._scaled_mm(a, b.t(), scale_a.view(e8m0), scale_b.view(e8m0), out_dtype=BF16)
