@@ -65,33 +65,69 @@ GROUPED_UNTUNED = [
 #: Rows and K of the quantisers' bfloat16 inputs.
 QUANTISED = [(16384, 4096), (16384, 7168), (8192, 16384)]
 
+_MALFORMED = (
+    *(AttributeError, LookupError, TypeError, ValueError),
+    *(SyntaxError, RecursionError, MemoryError),
+)
+
 
 def read_tritonbench(path):
-    """The (M, N, K) of a file such as ``{"fp8_gemm": [{"inputs": "((), {'M': '64', ...})"}]}``."""
+    """The (M, N, K) of a file such as ``{"fp8_gemm": [{"inputs": "((), {'M': '64', ...})"}]}``.
+
+    An input that asks for more than one plain product is refused: its time would be of other work.
+    """
     try:
-        operators = json.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        operators = json.loads(Path(path).read_bytes(), object_pairs_hook=_each_key_once)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: not UTF-8; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
     if not isinstance(operators, dict):
         raise ValueError(f"{path}: expected an object that maps operators to lists of inputs")
     shapes = []
     for operator, entries in operators.items():
+        if isinstance(entries, dict) and "inputs" in entries:
+            entries = [entries]
         if isinstance(entries, list):  # the files also hold "metadata"
             for number, entry in enumerate(entries, 1):
-                shapes.append(_shape(entry, f"{path}: {operator}, entry {number}"))
+                try:
+                    shapes.append(_shape(entry))
+                except ValueError as error:
+                    raise ValueError(f"{path}: {operator}, entry {number}: {error}") from None
     if not shapes:
         raise ValueError(f"{path}: no shapes")
     return list(dict.fromkeys(shapes))
 
 
-def _shape(entry, place):
+def _each_key_once(pairs):
+    found = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} stands twice")
+        found[key] = value
+    return found
+
+
+def _shape(entry):
     try:
-        sizes = ast.literal_eval(entry["inputs"])[1]
+        tree = ast.parse(entry["inputs"].strip(), mode="eval").body
+        positional, sizes = ast.literal_eval(tree)
+        names = [ast.literal_eval(key) for key in tree.elts[1].keys]
         shape = tuple(int(str(sizes[name])) for name in "MNK")
-    except (LookupError, TypeError, ValueError, SyntaxError, RecursionError, MemoryError):
+    except _MALFORMED:
         shape = (0,)
     if min(shape) < 1:
+        raise ValueError("\"inputs\" must be \"((), {'M': .., 'N': .., 'K': ..})\", each 1 or more")
+    _each_key_once((name, None) for name in names)
+    others = [
+        f"{name}={value!r}"
+        for name, value in sizes.items()
+        if name not in ("M", "N", "K") and (name, str(value)) != ("B", "1")
+    ]
+    if positional or others:
+        asked = ", ".join(others) or f"the arguments {positional!r}"
         raise ValueError(
-            f"{place}: \"inputs\" must be \"((), {{'M': .., 'N': .., 'K': ..}})\", each 1 or more"
+            f"cannot honour {asked}: the suite times one FP8 product of M, N and K, with no "
+            "batch or bias, in its own types and layouts; remove that from the input"
         )
     return shape
