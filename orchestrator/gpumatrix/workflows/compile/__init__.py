@@ -1,0 +1,1 @@
+"""``gpumatrix compile``: recorded kernels, compiled for hardware that need not be there."""
