@@ -34,6 +34,7 @@ _COMMANDS = {
     "export": "export",
     "prune": "prune",
     "cache": "cache",
+    "compile": "compile",
 }
 _TAKE_PYTEST_ARGUMENTS = ("run", "gate", "bisect")
 

@@ -21,7 +21,9 @@ def compile(
     ] = None,
     kernel: Annotated[
         list[str] | None,
-        typer.Option("--kernel", metavar="A,B", help="Only these kernels; `*` stands for any text."),
+        typer.Option(
+            "--kernel", metavar="A,B", help="Only these kernels; `*` stands for any text."
+        ),
     ] = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Compile every case, in every config.")

@@ -64,10 +64,20 @@ def gate(
             f"Default: the profile's, or {defaults.REPEAT}.",
         ),
     ] = None,
+    compile_for: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--compile-for",
+            metavar="A,B",
+            help="Also compile the changed kernels for these GPUs, which need not be there. "
+            "Default: the profile's.",
+        ),
+    ] = None,
 ) -> None:
     """Block what the working tree has broken or slowed since its merge base with REV."""
     from gpumatrix.engine import Session
     from gpumatrix.report.progress import progress_for
+    from gpumatrix.workflows.compile.recording import cards_of
     from gpumatrix.workflows.gate.installs import refuse_installing_setup
     from gpumatrix.workflows.gate.repository import Repository
 
@@ -81,6 +91,7 @@ def gate(
     commit = repository.merge_base(base)
     session = Session(request, progress_for())
     refuse_installing_setup(session.suites.values())
+    cards_of(session.matrix, run_options.names(compile_for), "--compile-for")
     with session:
         from gpumatrix.report.gate_github import announce
         from gpumatrix.workflows.gate.gate_run import GateRun
@@ -95,6 +106,7 @@ def gate(
                 fix_search=fix_search,
                 rerun_budget=rerun_budget,
                 repeat=repeat,
+                compile_for=run_options.names(compile_for) if compile_for else None,
                 say=say,
             )
             run = gating.run()

@@ -64,6 +64,7 @@ class Profile:
     reuse: bool = False
     record_inputs: bool = False
     repeat: int = defaults.REPEAT  # further runs of the tests nearest a change
+    compile_for: tuple[str, ...] = ()  # for a gate: hardware to compile the changed kernels for
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Kernels that are compiled for a GPU and never run: what is asked of a compiler, and its answers."""
+"""Kernels that are compiled for a GPU and never run: the questions, and the answers."""
 
 from __future__ import annotations
 

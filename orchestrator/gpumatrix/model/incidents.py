@@ -30,6 +30,7 @@ class IncidentKind(StrEnum):
     UNFINISHED_JOB = "unfinished_job"
     UNEVEN_SHARDS = "uneven_shards"  # they did not run each test exactly once
     REUSE_MISS = "reuse_miss"  # an outcome has changed, and none of its recorded inputs has
+    COMPILED = "compiled"  # a gate's remark on a kernel that it has compiled, and not run
     NOTE = "note"
     SCOPE = "scope"  # a gate's remark that less is checked than before, or than there is
 

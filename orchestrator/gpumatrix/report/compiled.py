@@ -130,7 +130,9 @@ def _details(report: CompileReport, rows: list[tuple[Compiled, int]]) -> Iterato
         name = result.case.kernel.name
         if trouble(result) and not report.base:  # or else a remark tells it
             yield f"`{name}` {trouble(result)}"
-        same = (r for r in report.results if (r.card, r.case.kernel) == (result[0], result[1].kernel))
+        same = (
+            r for r in report.results if (r.card, r.case.kernel) == (result[0], result[1].kernel)
+        )
         for how in dict.fromkeys(how for each in same for how in each.build.translated):
             yield f"`{name}` was compiled {how}"
 

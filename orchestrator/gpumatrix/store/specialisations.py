@@ -54,6 +54,10 @@ def uses_on(store: Store, target: Target, simulated: bool) -> list[TargetUses]:
     return _read(store, *here, c.simulated == simulated)
 
 
+def all_uses(store: Store) -> list[TargetUses]:
+    return _read(store)
+
+
 def uses_of_run(store: Store, run_id: int) -> list[TargetUses]:
     """Those that no later run has replaced."""
     return _read(store, kernel_uses.c.run_id == run_id)

@@ -15,7 +15,9 @@ from gpumatrix.model import (
     IncidentKind,
     Result,
     Run,
+    Verdict,
 )
+from gpumatrix.model.compiled import LABEL
 from gpumatrix.model.findings import Speed
 from gpumatrix.model.masking import mask
 from gpumatrix.store import Store
@@ -115,6 +117,7 @@ def _sections(
     undecided = [each for each in unsure if not each.is_of_speed]
     sections.insert(2, _section(store, run, _UNDECIDED, "bad", undecided, limit))
     sections.insert(4, _remarks(store, run))
+    sections.insert(2, _compiled(store, run))
     return sections
 
 
@@ -153,6 +156,17 @@ def _remarks(store: Store, run: Run) -> Section:
         headline, *details = remark.split("\n")
         entries.append(Entry(headline, "warn", tests=[SuiteTest("", detail) for detail in details]))
     return Section(SectionKind.SCOPE, "What is checked", entries, len(remarks) - len(entries))
+
+
+def _compiled(store: Store, run: Run) -> Section:
+    tones: dict[Verdict, Tone] = {Verdict.FAIL: "bad", Verdict.INCOMPLETE: "warn"}
+    remarks = [each for each in store.incidents(run.id) if each.kind is IncidentKind.COMPILED]
+    entries = []
+    for remark in remarks[:_MOST_REMARKS]:
+        headline, _, details = remark.message.removeprefix(f"{LABEL}: ").partition("\n")
+        lines = [SuiteTest("", line) for line in (remark.test, *details.split("\n")) if line]
+        entries.append(Entry(headline, tones.get(remark.effect, "plain"), tests=lines))
+    return Section(SectionKind.FINDINGS, f"Kernels ({LABEL})", entries, len(remarks) - len(entries))
 
 
 def _row(each: Comparison) -> list[str]:

@@ -18,6 +18,7 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
+from gpumatrix.model.compiled import LABEL
 from gpumatrix.store import Store, run_queries
 from gpumatrix.store.run_queries import Group, Groups, Measured, SuiteTest
 from gpumatrix.summary import wording
@@ -256,7 +257,7 @@ def _flaky(store: Store, run: Run, grid: Grid, limit: int) -> Section:
 
 def _incidents(incidents: Sequence[Incident], limit: int) -> Section:
     alike: dict[tuple[object, ...], list[Incident]] = defaultdict(list)
-    for incident in incidents:
+    for incident in (each for each in incidents if each.kind is not IncidentKind.COMPILED):
         alike[incident.kind, incident.message, incident.effect].append(incident)
     worst_first = [Verdict.FAIL, Verdict.INCOMPLETE, Verdict.PASS]
     ordered = sorted(alike.values(), key=lambda same: worst_first.index(same[0].effect))
@@ -354,5 +355,12 @@ def _reasons(run: Run, grid: Grid, incidents: Sequence[Incident]) -> list[str]:
         reasons.append("still running, or its driver has just died")
     elif run.verdict is None:
         reasons.append("its driver died; `gpumatrix run --resume` runs what is missing")
-    serious = (i.kind.replace("_", " ") for i in incidents if i.effect is not Verdict.PASS)
+    serious = (_kind(i) for i in incidents if i.effect is not Verdict.PASS)
     return [*reasons, *dict.fromkeys(serious)]
+
+
+def _kind(incident: Incident) -> str:
+    if incident.kind is IncidentKind.COMPILED:
+        what = "broken for another card" if incident.effect is Verdict.FAIL else "not checked"
+        return f"kernels {what} ({LABEL})"
+    return incident.kind.replace("_", " ")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import math
 import re
@@ -133,7 +134,7 @@ def _varied(uses: Sequence[Recorded]) -> frozenset[str] | None:
     """
     pairs = [
         (_constants(before), _constants(after))
-        for before, after in zip(uses, uses[1:], strict=False)
+        for before, after in itertools.pairwise(uses)
         if before.test == after.test and Autotune.FIRST not in after.policies
         if Autotune.RECORDED not in after.policies or Autotune.RECORDED not in before.policies
     ]

@@ -99,7 +99,7 @@ def trouble(result: Compiled) -> str:
 
 
 def compare(head: Compiled, base: Compiled | None, doubt: str = "") -> Remark | None:
-    """``base`` is None for a new kernel. ``doubt`` is why the base may not have been as it seems."""
+    """``base`` is None for a new kernel. ``doubt`` is why the base may not be as it seems."""
     name, card, new = head.case.kernel.name, head.card.name, head.build
     setting = f" ({head.setting})" if head.setting else ""
 

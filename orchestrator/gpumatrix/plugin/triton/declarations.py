@@ -82,6 +82,7 @@ class _Reader:
 
     def source(self, files: Iterable[str]) -> KernelSource:
         kernel, module = self._rebuilt.kernel, self._modules[0]
+        given: dict[tuple[int, ...], Any]
         given = {(n,): self._rebuilt.value({"function": n}) for n in range(len(self._records))}
         description = Description(kernel, given, str(self._root))
         node = next(
@@ -125,7 +126,7 @@ class _Reader:
         )
 
     def _computed(self) -> list[ast.AST]:
-        """What binds the globals of the record. Those that are literals are rebuilt, and left out."""
+        """What binds the globals of the record. Literals are rebuilt, and so left out."""
         code: list[ast.AST] = []
         for module, record in zip(self._modules, self._records, strict=True):
             for name, value in record["names"].items():

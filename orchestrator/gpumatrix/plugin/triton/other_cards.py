@@ -75,7 +75,9 @@ def build(with_compiler: Compiler, prepared: Prepared, card: Card) -> Build:
             kernel = with_compiler.compile(prepared, launcher=False)
     except OutOfResources as error:
         if error.name == _SHARED:
-            problem = f"{size(error.required)} of {_SHARED}, and {card.name} has {size(error.limit)}"
+            problem = (
+                f"{size(error.required)} of {_SHARED}, and {card.name} has {size(error.limit)}"
+            )
             return Build(Status.TOO_LARGE, problem, shared_memory=error.required)
         problem = f"{error.required} {error.name}, and {card.name} has {error.limit}"
         return Build(Status.TOO_LARGE, problem)
@@ -136,7 +138,9 @@ def _with_callees(kernel: Any) -> list[Any]:
     found = [kernel]
     for function in found:
         values = function.__globals__.values()
-        rebuilt = (v for v in values if hasattr(v, "src") and not v.__module__.startswith("triton."))
+        rebuilt = (
+            v for v in values if hasattr(v, "src") and not v.__module__.startswith("triton.")
+        )
         found += [value for value in rebuilt if not any(value is each for each in found)]
     return found
 

@@ -157,7 +157,9 @@ def _differing(head: Side, base: Side, again: Collection[KernelId]) -> list[tupl
     for card, cases in head.cases.items():
         known = set(base.cases[card])
         work += [(card, case) for case in cases if case not in known or case.kernel in again]
-        _log.info("%s: %d cases recorded, %d of them on the base", card.name, len(cases), len(known))
+        _log.info(
+            "%s: %d cases recorded, %d of them on the base", card.name, len(cases), len(known)
+        )
     return work
 
 

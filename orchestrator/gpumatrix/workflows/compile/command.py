@@ -48,7 +48,7 @@ def compile_recorded(
     if missing := [card.name for card in cards if not records[card]]:
         raise GpumatrixError(
             f"store {store.location} has no recorded kernel of a suite for {missing[0]}",
-            "`gpumatrix run` on any GPU records them, and `gpumatrix merge` takes them from bundles",
+            "`gpumatrix run` on any GPU records them, and `gpumatrix merge` reads a bundle's",
         )
     python = request.python or recording.python(matrix, root)
     python = os.path.abspath(python) if python and os.sep in python else python

@@ -49,7 +49,9 @@ class Toolchain:
 
     def _ask(self, question: object) -> Any:
         python = self.python or sys.executable
-        hint = "compiling needs a Python with the project's Triton; `gpumatrix compile` has --python"
+        hint = (
+            "compiling needs a Python with the project's Triton; `gpumatrix compile` has --python"
+        )
         with tempfile.TemporaryDirectory(prefix="gpumatrix-", ignore_cleanup_errors=True) as folder:
             file = Path(folder, "question")
             file.write_bytes(pickle.dumps(question))

@@ -34,6 +34,7 @@ from gpumatrix.store.gate_queries import failed_in, recent_runs, results_for, ti
 from gpumatrix.text import count
 from gpumatrix.workflows.gate import notes
 from gpumatrix.workflows.gate.base import Base
+from gpumatrix.workflows.gate.compiled import KernelCheck
 from gpumatrix.workflows.gate.failures import Allowance, FailureCheck
 from gpumatrix.workflows.gate.lost import LostTests
 from gpumatrix.workflows.gate.repetition import repeat_nearest
@@ -52,7 +53,8 @@ _EAGER_RESTARTS = 8
 class GateRun:
     """``budget`` is for sampling speed on each hardware, ``rerun_budget`` for comparing failure
     rates, and ``fix_search`` for running tests on the base to see whether the change has fixed
-    them; all are seconds. The tests nearest the change run ``repeat`` more times."""
+    them; all are seconds. The tests nearest the change run ``repeat`` more times, and the changed
+    kernels are compiled for the hardware in ``compile_for``."""
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class GateRun:
         fix_search: float = defaults.FIX_SEARCH,
         rerun_budget: float | None = None,
         repeat: int | None = None,
+        compile_for: Sequence[str] | None = None,
         say: Callable[[str], None] = lambda line: None,
     ) -> None:
         self._session, self._store, self._tree, self._say = session, session.store, tree, say
@@ -89,6 +92,7 @@ class GateRun:
         #: The suites that no changed path affects.
         self.left_out = self._unaffected()
         self._reusing: Reusing | None = None
+        self._kernels = KernelCheck(session, tree, self._changed, compile_for, say)
         self._judged: dict[ResultKey, Finding | None] = {}
 
     def run(self) -> Run:
@@ -115,6 +119,10 @@ class GateRun:
         self.speed = SpeedCheck(self._session, self._base, self._run.id, self._budget, self._say)
         try:
             self._compare(job)
+            if not self._stopped:
+                run_id = self._run.id
+                self._tell(self._kernels.on_slowdowns(run_id, self._store.findings(run_id)))
+                self._tell(self._kernels.on_other_cards(run_id))
         except KeyboardInterrupt:
             return self._close(interrupted=True)
         except GpumatrixError as error:
