@@ -23,6 +23,9 @@ esac
 [ "$role" = worker ] || set -- --num-cpus 0 --num-gpus 0 "$@"
 
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+# Ray's memory monitor would kill gpumatrix's agent for a test's appetite. Without it, the kernel
+# kills the test's process, and gpumatrix reruns that test alone.
+export RAY_memory_monitor_refresh_ms="${RAY_memory_monitor_refresh_ms:-0}"
 export RAY_AUTH_TOKEN_PATH="${RAY_AUTH_TOKEN_PATH:-/etc/gpumatrix/ray-token}"
 if ! [ -r "$RAY_AUTH_TOKEN_PATH" ] || ! [ -s "$RAY_AUTH_TOKEN_PATH" ]; then
     echo "$RAY_AUTH_TOKEN_PATH: no token that this user can read" >&2

@@ -39,6 +39,8 @@ spec:
           containers:
             - name: ray-worker
               image: registry.example.com/gpumatrix-node:cuda
+              env:
+                - {name: RAY_memory_monitor_refresh_ms, value: "0"} # or Ray kills agents
               resources:
                 limits: {nvidia.com/gpu: "1", cpu: "7", memory: 24Gi}
     - groupName: h100
@@ -57,6 +59,8 @@ spec:
           containers:
             - name: ray-worker
               image: registry.example.com/gpumatrix-node:cuda
+              env:
+                - {name: RAY_memory_monitor_refresh_ms, value: "0"}
               resources:
                 limits: {nvidia.com/gpu: "2", cpu: "24", memory: 128Gi}
     - groupName: b200
@@ -75,6 +79,8 @@ spec:
           containers:
             - name: ray-worker
               image: registry.example.com/gpumatrix-node:cuda
+              env:
+                - {name: RAY_memory_monitor_refresh_ms, value: "0"}
               resources:
                 limits: {nvidia.com/gpu: "2", cpu: "24", memory: 128Gi}
     - groupName: mi300
@@ -93,5 +99,7 @@ spec:
           containers:
             - name: ray-worker
               image: registry.example.com/gpumatrix-node:rocm
+              env:
+                - {name: RAY_memory_monitor_refresh_ms, value: "0"}
               resources:
                 limits: {amd.com/gpu: "2", cpu: "24", memory: 128Gi}

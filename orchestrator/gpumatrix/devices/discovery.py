@@ -19,6 +19,8 @@ from gpumatrix.model import Device
 
 VENDORS: Mapping[str, Vendor] = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
 MASK_VARIABLES = tuple(name for vendor in VENDORS.values() for name in vendor.masks)
+#: The masks under which a process sees no GPU of any vendor.
+NO_GPU = {name: mask for vendor in VENDORS.values() for name, mask in vendor.mask(()).items()}
 
 _LISTING_SECONDS = 25.0
 _HEALTH_SECONDS = 60.0

@@ -55,8 +55,9 @@ def log_event(event: m.Event) -> None:
             _log.info("%s is ours", device)
         case m.Contested(device, claim):
             _log.info("other runs' claim on %s: %s", device, claim)
-        case m.Inspected(device, problem):
-            _log.info("health of %s: %s", device, problem or "no problem found")
+        case m.Inspected(device, problem, unchecked):
+            gaps = "".join(f"; not checked: {check}" for check in unchecked)
+            _log.info("health of %s: %s%s", device, problem or "no problem found", gaps)
         case m.Ready(worker, _, seconds):
             _log.debug("worker %d is ready, after %.2f s of collecting", worker, seconds)
         case m.Collected(worker, tests):

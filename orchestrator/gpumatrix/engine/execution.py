@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from gpumatrix.engine.autoscaling import Autoscaling
 from gpumatrix.engine.compiling import Compiling
 from gpumatrix.engine.controllers import Controllers, Scope
 from gpumatrix.engine.decisions import log_event, log_output
@@ -70,7 +71,7 @@ class Execution:
         self._workers: dict[int, Device] = {}
         self._held: set[str] = set()
         self._outbox: dict[Callable[[list[m.Command]], None], list[m.Command]] = defaultdict(list)
-        self._accelerators: Mapping[str, str | None] = {}
+        self._autoscaling: Autoscaling | None = None
         # For each hardware: when it last had a device in the pool, and when we last held one.
         self._present: dict[str, float] = {}
         self._served: dict[str, float] = {}
@@ -84,10 +85,10 @@ class Execution:
     def run(
         self,
         targets: Sequence[tuple[Target, bool, int, state.Form | None]],
-        accelerators: Mapping[str, str | None],
+        autoscaling: Autoscaling | None,
     ) -> None:
         """``targets`` holds the arguments of ``Scheduler.add_target``."""
-        self._accelerators = accelerators
+        self._autoscaling = autoscaling
         for target in targets:
             _log.info("%s is planned", target[0])
             self._scheduler.add_target(*target)
@@ -106,7 +107,7 @@ class Execution:
             raise
         finally:
             self.compiling.stop()
-            self._state.cluster.demand(())
+            self._state.cluster.demand({})
         for recorder in self.recorders:
             recorder.close()
         self._report_refusals()
@@ -169,20 +170,24 @@ class Execution:
         self._sink.used(self._devices.values())
 
     def _lose(self, node: NodeDown) -> None:
+        if self._remove(node.name):
+            message = f"node {node.name} was lost ({node.reason}); its unfinished work was moved"
+            self._buffer.tell(Incident(IncidentKind.NODE_LOST, message, log=node.log))
+
+    def _remove(self, node: str) -> list[Device]:
+        """Returns the node's devices that this job had."""
         self._carry_out()  # what was decided for this node goes nowhere, not to its next agent
-        lost = [device for device in self._devices.values() if device.node == node.name]
-        for worker in [w for w, device in self._workers.items() if device.node == node.name]:
+        lost = [device for device in self._devices.values() if device.node == node]
+        for worker in [w for w, device in self._workers.items() if device.node == node]:
             self._worker_ended(worker)
         for device in lost:
             del self._devices[device.id]
             self._held.discard(device.id)
             self.device_time.device(device.id, None, self._now)
-        self._scheduler.remove_node(node.name)
-        self._controllers.lose(node.name)
-        self.compiling.lose(node.name)
-        if lost:
-            message = f"node {node.name} was lost ({node.reason}); its unfinished work was moved"
-            self._buffer.tell(Incident(IncidentKind.NODE_LOST, message, log=node.log))
+        self._scheduler.remove_node(node)
+        self._controllers.lose(node)
+        self.compiling.lose(node)
+        return lost
 
     def _note(self, event: m.Event) -> None:
         if isinstance(event, m.Finished):
@@ -199,6 +204,11 @@ class Execution:
             self._state.gpu_seconds.leased(event.device, self._now)
             self.device_time.device(event.device, "idle", self._now)
         elif isinstance(event, m.Inspected):
+            if event.unchecked and event.device not in self._state.inspected:
+                message = (
+                    f"on {event.device} it was not possible to check {'; '.join(event.unchecked)}"
+                )
+                self._buffer.tell(Incident(IncidentKind.NOTE, message, device=event.device))
             self._state.inspected.add(event.device)
 
     def _take(self, event: m.Recorded) -> None:
@@ -300,10 +310,29 @@ class Execution:
                 self._scheduler.drop_unrunnable(hardware)
             if queued > _QUEUED_AFTER:
                 waiting[hardware] = "waiting for a device that other work holds"
-        absent = (self._accelerators.get(hardware) for hardware in waiting.keys() - present)
-        self._state.cluster.demand({name for name in absent if name})
+        if self._autoscaling:
+            # While a lease is on its way, a request would only compete with it.
+            settled = {usable[device].hardware for device in self._held & usable.keys()}
+            self._scale(self._autoscaling, settled | (waiting.keys() - served))
         self._controllers.flush()
         self._flush(waiting)
+
+    def _scale(self, scaling: Autoscaling, may_grow: Collection[str]) -> None:
+        registry, cluster = self._state.registry, self._state.cluster
+        busy = [hardware for hardware in self._present if self._scheduler.has_work(hardware)]
+        requests = defaultdict[str, list[int]](list)
+        for hardware in busy:
+            if hardware in may_grow and (name := scaling.accelerators.get(hardware)):
+                requests[name] += self._scheduler.demand(hardware, scaling.expected)
+        cluster.demand(requests)
+        if again := scaling.to_return_to(busy):
+            cluster.return_to(again)
+        nodes = {device.node: registry.kinds[device.node] for device in registry}
+        occupied = {device.node for device in (self._workers | self._controllers.running).values()}
+        for node in scaling.to_leave(nodes, occupied, busy, self._now):
+            _log.info("leaving the idle node %s to the autoscaler", node)
+            self._remove(node)
+            self._state.leave(node)
 
     def _flush(self, waiting: Mapping[str, str] = {}) -> None:
         buffer = self._buffer

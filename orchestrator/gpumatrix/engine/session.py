@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 from gpumatrix import defaults
 from gpumatrix.analysis.shards import Shard
 from gpumatrix.engine import resume
+from gpumatrix.engine.autoscaling import autoscaling_for
 from gpumatrix.engine.autotuning import AutotuneRecorder, RecordedWinners, resolved
 from gpumatrix.engine.beginning import new_run
 from gpumatrix.engine.closing import abandon_run, close_run
@@ -44,7 +45,7 @@ from gpumatrix.engine.targets import Targets, choose_targets
 from gpumatrix.engine.tree_watch import TreeWatch
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import DEFAULT_FILE, Matrix, Suite, Variant, load_matrix
-from gpumatrix.model import Device, Incident, IncidentKind, Run, RunKind, Target
+from gpumatrix.model import Device, Run, RunKind, Target
 from gpumatrix.model import messages as m
 from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.node.process.source import import_roots, within
@@ -281,9 +282,7 @@ class Session:
             self.request, job, plan, self.matrix, {device.hardware for device in pinned}
         )
         self.sharding.narrow(targets)
-        for node in self._state.down.values():
-            message = f"node {node.name} is not in use: {node.reason}"
-            targets.incidents.append(Incident(IncidentKind.NODE_LOST, message, log=node.log))
+        targets.incidents += self._state.troubles(named=bool(job.hardware or plan.hardware))
         targets.incidents += self._settings(job, targets).incidents
         return targets
 
@@ -426,8 +425,7 @@ class Session:
         for target in idle:
             policy.reuse_whole(target, job.reuse[target])
             sink.used(device for device in used if device.hardware == target.hardware)
-        known = self.matrix.hardware
-        accelerators = {name: known[name].ray_accelerator for name in known}
+        scaling = autoscaling_for(self.request, job, self.matrix, targets.chosen, durations)
         shapes = [
             (
                 key,
@@ -439,7 +437,7 @@ class Session:
             if key not in idle
         ]
         with progress.shown(simulated, targets.incidents):
-            execution.run(shapes, accelerators)
+            execution.run(shapes, scaling)
         spent = execution.device_time.totals(time.monotonic())
         seconds = self._state.gpu_seconds.book(spent, time.monotonic())
         if isinstance(sink, StoreSink):

@@ -15,6 +15,7 @@ from typing import Any
 
 from gpumatrix.devices.disturbance import disturbances
 from gpumatrix.model import Measurement
+from gpumatrix.plugin import torch_device
 
 Function = Callable[[], object]
 
@@ -112,14 +113,14 @@ def _amount(what: str, value: Any) -> float | None:
 
 def _sample(fn: Function) -> tuple[list[float], str, tuple[str, ...]]:
     fn()  # compiles, tunes, and initialises the device if it uses one
-    torch: Any = sys.modules.get("torch")
-    if not (hasattr(torch, "cuda") and torch.cuda.is_initialized()):
+    kind, module = next(iter(torch_device.initialized().items()), ("", None))
+    if module is None:
         return _by_clock(fn), "clock", ()
-    timer = _EventTimer(torch)
+    timer = _EventTimer(sys.modules["torch"], kind)
     samples, flags = timer.sample(fn)
     if statistics.median(samples) < timer.nothing() + _SHORTEST_KERNEL:
         # Events do not see a function that works on the host, or on another stream.
-        return _by_clock(fn, finish=torch.cuda.synchronize), "clock", flags
+        return _by_clock(fn, finish=module.synchronize), "clock", flags
     return samples, "events", flags
 
 
@@ -146,13 +147,16 @@ def _by_clock(fn: Function, finish: Function = lambda: None) -> list[float]:
 class _EventTimer:
     """Times the work that a function puts on the current stream of the current device."""
 
-    def __init__(self, torch: Any) -> None:
-        self._cuda = torch.cuda
-        properties = self._cuda.get_device_properties(self._cuda.current_device())
+    def __init__(self, torch: Any, kind: str) -> None:
+        self._gpu = getattr(torch, kind)
+        properties = self._gpu.get_device_properties(self._gpu.current_device())
         self._uuid = str(getattr(properties, "uuid", ""))
-        # AMD's cards keep up to 256 MiB in a cache behind the one that they report.
-        cache = 256 << 20 if torch.version.hip else properties.L2_cache_size
-        self._filler = torch.empty(cache // 2, dtype=torch.int32, device="cuda")  # twice the cache
+        # AMD's cards keep up to 256 MiB in a cache behind the one that they report, and
+        # Intel's largest cache is no larger for each tile.
+        cache = 256 << 20 if torch.version.hip or kind == "xpu" else properties.L2_cache_size
+        # torch.xpu has no such kernel. There, only filling the cache lets the host get ahead.
+        self._spin = getattr(self._gpu, "_sleep", lambda cycles: None)
+        self._filler = torch.empty(cache // 2, dtype=torch.int32, device=kind)  # twice the cache
 
     def sample(self, fn: Function) -> tuple[list[float], tuple[str, ...]]:
         """Seconds for each call, and what disturbed the device meanwhile."""
@@ -185,11 +189,11 @@ class _EventTimer:
     def _enqueue(self, fn: Function, count: int, pause: float) -> list[tuple[Any, Any]]:
         events = []
         for _ in range(count):
-            start, end = self._cuda.Event(enable_timing=True), self._cuda.Event(enable_timing=True)
+            start, end = self._gpu.Event(enable_timing=True), self._gpu.Event(enable_timing=True)
             self._filler.zero_()
             # While the device spins the host gets ahead, so that the function's kernels are
             # already queued when the start event fires and the time to launch them is left out.
-            self._cuda._sleep(int(pause * _FASTEST_GPU_HERTZ))
+            self._spin(int(pause * _FASTEST_GPU_HERTZ))
             start.record()
             fn()
             end.record()
@@ -197,5 +201,5 @@ class _EventTimer:
         return events
 
     def _wait(self, events: Sequence[tuple[Any, Any]]) -> list[float]:
-        self._cuda.synchronize()
+        self._gpu.synchronize()
         return [start.elapsed_time(end) / 1000 for start, end in events]

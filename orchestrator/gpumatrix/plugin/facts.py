@@ -13,6 +13,14 @@ from pathlib import Path
 
 from gpumatrix.model import Facts
 
+_TRITONS = (
+    "pytorch-triton",
+    "triton-rocm",
+    "pytorch-triton-rocm",
+    "triton-xpu",
+    "pytorch-triton-xpu",
+)
+
 
 def with_versions(facts: Facts) -> Facts:
     """``facts`` about a device, completed with what this process would import."""
@@ -20,7 +28,7 @@ def with_versions(facts: Facts) -> Facts:
     return dataclasses.replace(
         facts,
         torch=_version("torch") or torch.get("__version__"),
-        triton=_version("triton", "pytorch-triton", "triton-rocm", "pytorch-triton-rocm"),
+        triton=_version("triton", *_TRITONS),
         cuda=torch.get("cuda"),
         rocm=torch.get("hip"),
         python=platform.python_version(),

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from gpumatrix.plugin import hookspecs
+from gpumatrix.plugin import hookspecs, torch_device
 
 if TYPE_CHECKING:
     from gpumatrix.model import Measurement
@@ -58,10 +57,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_gpumatrix_check_device() -> None:
     """Kernels run asynchronously: only a synchronisation shows whose error an error is."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is not None and cuda.is_initialized():
-        for index in range(cuda.device_count()):
-            cuda.synchronize(index)
+    for module in torch_device.initialized().values():
+        for index in range(module.device_count()):
+            module.synchronize(index)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import gpumatrix
 from gpumatrix.errors import PoolError
 from gpumatrix.pool import LEAVING_THREAD, actor, ray_release, shipping
+from gpumatrix.pool.demand import Demand
 from gpumatrix.pool.events import PoolEvent
 from gpumatrix.pool.link import Link
 from gpumatrix.pool.private import NAME_LABEL
@@ -61,7 +62,8 @@ class Cluster:
         self._links: dict[str, Link] = {}  # by Ray's node id
         self._strikes: Counter[str] = Counter()
         self._alive: set[str] = set()
-        self._demands: dict[str, Any] = {}
+        self._left: frozenset[str] = frozenset()
+        self._demand = Demand()
         self._closing = threading.Event()
         self._look()
         self._watcher = threading.Thread(target=self._watch, daemon=True, name="nodes")
@@ -73,6 +75,7 @@ class Cluster:
             link.name
             for node, link in list(self._links.items())
             if node in self._alive and (link.is_cut or link.inventory is None)
+            if node not in self._left
             if self._strikes[node] < _STRIKES and not self._is_headless
         }
 
@@ -84,14 +87,22 @@ class Cluster:
         self._trees[tree.digest] = tree
         return tree.digest
 
-    def demand(self, accelerators: Collection[str]) -> None:
-        """Show an autoscaler which kinds of GPU are waited for, and no others."""
-        for name in self._demands.keys() - accelerators:
-            ray.util.remove_placement_group(self._demands.pop(name))
-        for name in set(accelerators) - self._demands.keys():
-            _log.info("asking an autoscaler for a GPU of the type %s", name)
-            demand = ray_release.installed().demand_for(name)
-            self._demands[name] = ray.util.placement_group(**demand)
+    def demand(self, accelerators: Mapping[str, Sequence[int]]) -> None:
+        """Show an autoscaler these requests and no others. Each is a number of GPUs on one node."""
+        self._demand.wanted = accelerators
+
+    def leave_node(self, name: str) -> None:
+        """End a node's agent without a ``NodeDown``, so that an autoscaler finds the node idle."""
+        for node, link in list(self._links.items()):
+            if link.name == name:
+                self._left |= {node}
+                link.finish(_CLOSE_SECONDS)
+
+    def return_to(self, names: Collection[str] | None = None) -> None:
+        """Give nodes that were left an agent again, if they are still there. By default, all."""
+        self._left = frozenset(
+            node for node in self._left if names is not None and self._links[node].name not in names
+        )
 
     def close(self) -> None:
         """Without a head node each call to Ray blocks, so leaving is not waited for forever."""
@@ -122,6 +133,7 @@ class Cluster:
         while not self._closing.wait(_WATCH_SECONDS):
             try:
                 self._look()
+                self._demand.update(time.monotonic())
             except Exception as error:
                 self._alive = set()
                 for link in list(self._links.values()):
@@ -136,7 +148,7 @@ class Cluster:
             link = self._links.get(node)
             if link is None:
                 self._open(node, self._name(info), info)
-            elif link.is_cut and self._strikes[node] < _STRIKES:
+            elif link.is_cut and node not in self._left and self._strikes[node] < _STRIKES:
                 strikes = self._strikes[node] + (1 if link.inventory else 3)
                 self._strikes[node] = 0 if link.has_results else strikes
                 if self._strikes[node] < _STRIKES:

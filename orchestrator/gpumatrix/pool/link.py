@@ -59,6 +59,17 @@ class Link:
         """A reference that is ready when the agent has ended its processes, or None."""
         return self._actor.close.remote() if self._fall_silent() and self.inventory else None
 
+    def finish(self, seconds: float) -> None:
+        """End a sound agent in the background, and tell nothing more."""
+
+        def close() -> None:
+            with contextlib.suppress(Exception):
+                ray.wait([self._actor.close.remote()], timeout=seconds)
+            self.kill()
+
+        if self._fall_silent():
+            self._spin(close)
+
     def kill(self) -> None:
         with contextlib.suppress(Exception):  # the cluster itself may be gone
             ray.kill(self._actor)

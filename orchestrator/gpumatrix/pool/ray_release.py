@@ -26,12 +26,12 @@ class RayRelease(NamedTuple):
         """Whether the private pool's shortcuts through Ray's start are tested on this release."""
         return self == (2, 61)
 
-    def demand_for(self, accelerator: str) -> dict[str, Any]:
-        """The arguments of a placement group that asks an autoscaler for one such GPU."""
+    def demand_for(self, accelerator: str, gpus: int = 1) -> dict[str, Any]:
+        """The arguments of a placement group that asks an autoscaler for such GPUs on one node."""
         if self >= (2, 51):  # from here on, autoscalers know the labels of a KubeRay group
             selector = {"ray.io/accelerator-type": accelerator}
-            return {"bundles": [{"GPU": 1}], "bundle_label_selector": [selector]}
-        return {"bundles": [{"GPU": 1, f"accelerator_type:{accelerator}": 0.001}]}
+            return {"bundles": [{"GPU": gpus}], "bundle_label_selector": [selector]}
+        return {"bundles": [{"GPU": gpus, f"accelerator_type:{accelerator}": 0.001}]}
 
 
 @functools.cache

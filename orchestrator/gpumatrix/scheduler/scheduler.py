@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gpumatrix.model import Attempt, Device, Incident, IncidentKind, Outcome, Target, Verdict
 from gpumatrix.model import messages as m
 from gpumatrix.model.failure import FailureKind
 from gpumatrix.model.results import Discount
 from gpumatrix.scheduler import retries
+from gpumatrix.scheduler.demand import requests_for
 from gpumatrix.scheduler.devices import DeviceTable
 from gpumatrix.scheduler.diagnosis import is_bad
 from gpumatrix.scheduler.placement import place, widest
@@ -67,6 +68,10 @@ class Scheduler:
     def has_work(self, hardware: str) -> bool:
         """Whether anything waits for a device of this kind."""
         return self._groups[hardware].has_work
+
+    def demand(self, hardware: str, expected: Mapping[Target, float]) -> list[int]:
+        """The further devices that would pay, as ``demand.requests_for`` gives them."""
+        return requests_for(self._groups[hardware], expected)
 
     def add_target(
         self,

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpumatrix.devices.discovery import MASK_VARIABLES
+from gpumatrix.devices.discovery import NO_GPU
 from gpumatrix.model import messages as m
 from gpumatrix.model.compiling import Fetch, Parcel, ServerEnded, Stop, Tasks
 from gpumatrix.node.agent.caches import kernel_cache_limit, triton_cache
@@ -110,7 +110,7 @@ class _Server:
         with theirs:
             self._process = subprocess.Popen(
                 [*command, str(theirs.fileno()), str(host.cache), str(cores)],
-                env={**host.environment(launch, []), **dict.fromkeys(MASK_VARIABLES, "")},
+                env={**host.environment(launch, []), **NO_GPU},
                 cwd=host.local(launch.source).root,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gpumatrix.node.process.wire import Import, Preload
+from gpumatrix.plugin import torch_device
 
 _HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"})
 # Without one of these, a cold start is quick enough.
@@ -119,8 +120,7 @@ def _touched_a_device() -> bool:
         with contextlib.suppress(OSError):
             if os.readlink(f"/proc/self/fd/{fd}").startswith(("/dev/nvidia-uvm", "/dev/kfd")):
                 return True
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return cuda is not None and bool(cuda.is_initialized())
+    return bool(torch_device.initialized())
 
 
 def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
