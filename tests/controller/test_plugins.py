@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import coverage
 import pytest
 
+from gpumatrix.store import Store
+from gpumatrix.store.inputs import recordings
 from tests.clusters import Cluster
 from tests.projects import Project
 
@@ -205,3 +207,8 @@ def test_a_threshold_fails_the_whole_and_leaves_a_part_open(site, tmp_path):
     assert "coverage is 71.43%" in whole.incidents("session_failed")[0]["message"]
     assert "no gate will reuse them: coverage needs every test" in whole.out
     assert "only a part of the tests ran" in part.out
+    measured = project.run("--record-inputs", "--", "--cov-fail-under=0")
+    assert measured.code == 0 and "no gate will reuse" not in measured.out
+    with Store.open(str(project.root / ".gpumatrix")) as store:
+        (recording,) = recordings(store, measured.report["run"]["id"]).values()
+    assert "kernel" in {recording.inputs[n].name for n in recording.tests["test_k.py::test_b"]}

@@ -15,7 +15,7 @@ from gpumatrix.analysis.reuse.project import RecordedProject, module_name
 from gpumatrix.model.inputs import InputKind, Recording
 
 _is_configuration = re.compile(
-    r"\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg|sitecustomize\.py"
+    r"\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg|\.coveragerc|sitecustomize\.py"
 ).fullmatch
 _is_prose = re.compile(
     r"\.(md|rst|adoc|cff|ipynb|pyi|svg)$|^(\.\./)*(docs?|\.github)/"

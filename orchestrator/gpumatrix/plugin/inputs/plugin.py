@@ -20,7 +20,6 @@ from gpumatrix.plugin.marks import is_benchmark
 from gpumatrix.text import printable
 
 _BLIND = Input(InputKind.UNSEEN, name="is timed or profiled, or ran after a test that was")
-_THRESHOLD = Input(InputKind.UNSEEN, name="counts toward a threshold of coverage")
 _CACHES = ("TRITON_CACHE_DIR", "TRITON_HOME", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
@@ -50,10 +49,7 @@ class InputsPlugin:
         self._accesses.start()
         self._calls.start()
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        coverage = getattr(session.config.pluginmanager.getplugin("_cov"), "options", None)
-        if getattr(coverage, "cov_fail_under", None) and not getattr(coverage, "no_cov", False):
-            self._trace.note(_THRESHOLD, None)
+    def pytest_collection_finish(self) -> None:
         self._report(None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -24,6 +24,8 @@ class Coverage:
         self._file, self._root, self._wanted = folder / ".coverage", root, wanted
         self._given_file = os.environ.get(DATA_VARIABLE)
         self._plugin: Any = None
+        #: Whether too little coverage fails the session.
+        self.has_threshold = False
 
     def prepare(self, early_config: Any) -> None:
         """Before pytest-cov starts, which is before any conftest is imported."""
@@ -41,6 +43,7 @@ class Coverage:
         if plugin is None or plugin.cov_controller is None:
             return
         self._plugin, engine = plugin, plugin.cov_controller
+        self.has_threshold = bool(plugin.options.cov_fail_under)
         plugin._is_worker = lambda session: False
         engine.configure_node = engine.testnodedown = lambda *_: None
         engine.cov._warn_no_data = engine.cov._warn_unimported_source = False

@@ -89,7 +89,7 @@ class ControllerLink:
             self._tell(
                 Collection(listens, self._has_snapshots, needs, conftests, self._early_warnings)
             )
-        if self._has_snapshots or self._coverage.settings is not None:
+        if self._has_snapshots or self._coverage.has_threshold:
             check = "the search for unused snapshots" if self._has_snapshots else "coverage"
             self._send(Recorded(self._start.worker, (NeedsAllTests(f"{check} needs every test"),)))
 
