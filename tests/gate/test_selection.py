@@ -1,7 +1,8 @@
 import pytest
 
+from gpumatrix.engine.nearness import Ranking
 from gpumatrix.matrix import Suite
-from gpumatrix.workflows.gate.selection import Ranking, unaffected
+from gpumatrix.workflows.gate.selection import unaffected
 
 SUITES = [Suite("mm", ("tests/mm",)), Suite("io", ("tests/io/",)), Suite("always", ("tests/x",))]
 AFFECTED = {"mm": ("src/mm/**/*.py", "third/cutlass/*.h"), "io": ("src/io",)}

@@ -43,7 +43,12 @@ SuiteNames = Annotated[
 ]
 VariantNames = Annotated[
     list[str] | None,
-    typer.Option("--variant", metavar="A,B", help="Default: the profile's, or all of the matrix."),
+    typer.Option(
+        "--variant",
+        metavar="A,B",
+        help="Of the matrix, or poison, memcheck, racecheck, configs. "
+        "Default: the profile's, or all of the matrix.",
+    ),
 ]
 HardwareNames = Annotated[
     list[str] | None,
@@ -124,6 +129,14 @@ AutotunePolicy = Annotated[
 MaxArtifacts = Annotated[
     int, typer.Option("--max-artifacts", metavar="MIB", help="Of files that tests leave, in all.")
 ]
+CheckBudgetSeconds = Annotated[
+    float | None,
+    typer.Option(
+        "--check-budget",
+        metavar="SECONDS",
+        help="Of GPU time, for each built-in variant on each hardware. Default: the profile's.",
+    ),
+]
 CompileAheadMode = Annotated[
     str,
     typer.Option(
@@ -173,6 +186,7 @@ class _Shared:
     fail_fast: FailFast = False
     autotune: AutotunePolicy = None
     compile_ahead: CompileAheadMode = defaults.COMPILE_AHEAD
+    check_budget: CheckBudgetSeconds = None
     priority: Priority = defaults.PRIORITY
     wait: Wait = defaults.WAIT
     max_queue: MaxQueue = defaults.MAX_QUEUE

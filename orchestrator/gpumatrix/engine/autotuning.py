@@ -115,7 +115,7 @@ class AutotuneRecorder(Recorder):
         return {} if launch.autotune is Autotune.FULL else {POLICY.name: str(launch.autotune)}
 
     def take(self, launch: Launch, device: Device, record: object) -> None:
-        if isinstance(record, Timed):
+        if isinstance(record, Timed) and not launch.check:  # which distorts the timings
             winner = Winner(_card(device), launch.target.variant, *record.key, record.config)
             self._found.append(winner)
         elif isinstance(record, Unrecorded):

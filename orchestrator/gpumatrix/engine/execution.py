@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from gpumatrix.engine.autoscaling import Autoscaling
+from gpumatrix.engine.check_budget import CheckBudget
 from gpumatrix.engine.compiling import Compiling
 from gpumatrix.engine.controllers import Controllers, Scope
 from gpumatrix.engine.decisions import log_event, log_output
@@ -38,8 +39,9 @@ _QUEUED_AFTER = 3.0
 class Execution:
     """Runs one job to its end. It is used once, and only by the thread that made it."""
 
-    #: Its maker sets this before ``run``.
+    #: Its maker sets these before ``run``.
     compiling: Compiling
+    check_budget: CheckBudget
 
     def __init__(
         self,
@@ -150,6 +152,8 @@ class Execution:
             for recorder in self.recorders:
                 passed_on = recorder.amend(passed_on)
             self._note(passed_on)
+            for target, reason in self.check_budget.spent():
+                self._scheduler.leave_out(target, reason)
             self._scheduler.handle(passed_on, self._now)
 
     def _stop(self, reason: str) -> bool:
@@ -254,6 +258,8 @@ class Execution:
             share = len(output.devices) if output.alone else 1 / device.workers
             self.device_time.worker_began(output.worker, share, output.is_retry, self._now)
             start = self._launches.start(output, device)
+            for recorder in self.recorders:
+                recorder.begin(start)
             given = [i for one in self.recorders for i in one.instructions(start.launch, device)]
             start = self._controllers.begin(start, device, output.is_retry)
             self._send(device, start._replace(instructions=tuple(given)))

@@ -12,6 +12,7 @@ from gpumatrix.engine.snapshot import Snapshot
 from gpumatrix.matrix import Matrix, Profile, Suite
 from gpumatrix.model import Device, Incident, IncidentKind, RunKind, Target
 from gpumatrix.model import messages as m
+from gpumatrix.model.checks import CHECK_NAMES
 from gpumatrix.model.controller import NeedsAllTests
 from gpumatrix.model.inputs import Observed, Recording, RecordInputs
 
@@ -32,10 +33,12 @@ def with_reuse_settings(request: Request, matrix: Matrix) -> Request:
     )
 
 
-def why_unobserved(suite: Suite) -> str | None:
+def why_unobserved(suite: Suite, variant: str) -> str | None:
     """Why none of a suite's results can be reused, if none can."""
     if suite.kind == "benchmark":
         return "benchmarks are always timed"
+    if variant in CHECK_NAMES:
+        return "built-in variants always run"
     if suite.launcher or suite.command:
         return "the processes of a launcher or a command are not observed"
     return None
@@ -59,7 +62,7 @@ class InputRecorder(Recorder):
 
     def instructions(self, launch: m.Launch, device: Device) -> Iterable[object]:
         target = launch.target
-        if not self._is_on or why_unobserved(self._context.suites[target.suite]):
+        if not self._is_on or why_unobserved(self._context.suites[target.suite], target.variant):
             return ()
         if target not in self._recordings:
             self._recordings[target] = Recording(f"{launch.run_uid} {target}")

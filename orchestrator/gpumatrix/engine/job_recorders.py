@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpumatrix.engine.artifacts import ArtifactKeeper
+from gpumatrix.engine.checks import CheckRecorder
 from gpumatrix.engine.live_output import LiveRelay
 from gpumatrix.engine.recorders import JobContext, Recorder, UnsupportedNotes
 
@@ -12,4 +13,5 @@ def recorders_for(context: JobContext) -> list[Recorder]:
         UnsupportedNotes(context),
         ArtifactKeeper(context),
         LiveRelay(context.show),
+        CheckRecorder(context),
     ]

@@ -84,6 +84,8 @@ class Launches:
         timeout = request.timeout or suite.timeout or defaults.TIMEOUT
         arguments = (*settings.args, *request.pytest_args, *suite.paths)
         collect_timeout = request.collect_timeout or max(timeout, defaults.LEAST_COLLECT_TIMEOUT)
+        if check := settings.check:
+            timeout, collect_timeout = timeout * check.slowdown, collect_timeout * 2
         return m.Launch(
             target,
             self._source._replace(build=build, apart=self._settings.is_apart(settings)),
@@ -104,6 +106,7 @@ class Launches:
             artifacts=suite.artifacts,
             artifact_limit=min(request.artifact_bytes, defaults.ARTIFACT_BYTES_AT_ONCE),
             live=request.is_live,
+            check=check,
         )
 
 

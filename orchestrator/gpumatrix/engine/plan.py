@@ -84,7 +84,7 @@ def _look_up(flag: str, noun: str, name: str, known: Mapping[str, T]) -> T:
 
 
 def _check_numbers(request: Request) -> None:
-    for name in ("workers_per_device", "timeout", "collect_timeout", "max_queue"):
+    for name in ("workers_per_device", "timeout", "collect_timeout", "max_queue", "check_budget"):
         if (value := getattr(request, name)) is not None and not value > 0:
             raise UsageError(f"--{name.replace('_', '-')}: {value} is not above 0")
     for name in ("retries", "wait", "hunt_seconds", "max_artifacts"):

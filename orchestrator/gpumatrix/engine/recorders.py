@@ -11,7 +11,7 @@ from gpumatrix.engine.request import Job, Request
 from gpumatrix.matrix import Suite
 from gpumatrix.model import Device, Incident, IncidentKind
 from gpumatrix.model.kernels import Unsupported
-from gpumatrix.model.messages import Event, Launch
+from gpumatrix.model.messages import Event, Launch, Start
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -37,6 +37,9 @@ class Recorder:
     def instructions(self, launch: Launch, device: Device) -> Iterable[object]:
         """For a worker that is about to start."""
         return ()
+
+    def begin(self, start: Start) -> None:
+        """That worker is being started."""
 
     def take(self, launch: Launch, device: Device, record: object) -> None:
         """Every recorder is shown every record, before the outcome of the test that made it."""

@@ -51,6 +51,7 @@ class Request:
     #: Files that the caller will write. They are not shipped, and are no change to the project.
     outputs: Sequence[Path] = ()
     max_artifacts: int = defaults.MAX_ARTIFACTS  # MiB
+    check_budget: float | None = None  # GPU seconds; by default the profile's, or else no limit
 
     @property
     def artifact_bytes(self) -> int:

@@ -47,6 +47,7 @@ _FIXED = (
     "autotune",
 )
 _KEPT = (
+    "check_budget",
     "record_inputs",
     "address",
     "simulate",

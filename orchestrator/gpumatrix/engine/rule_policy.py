@@ -14,6 +14,7 @@ from gpumatrix.engine.reuse import Reuse
 from gpumatrix.matrix import Hardware, Matrix
 from gpumatrix.matrix.membership import holds
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, ResultKey, Target
+from gpumatrix.model.checks import KernelBugError
 from gpumatrix.model.failure import FailureSignature, cause_of
 from gpumatrix.model.messages import Collected, Planned
 from gpumatrix.scheduler.state import Selection, Settled
@@ -68,6 +69,10 @@ class RulePolicy:
         self.order: Sequence[str] | None = None
         #: Is told the ids that are going to run on a target.
         self.on_selected: Callable[[Target, Collection[str]], None] | None = None
+        #: May give the order of those ids, as a key to sort by.
+        self.ranking: Callable[[Target, Sequence[str]], Callable[[str], object] | None] | None = (
+            None
+        )
         self.rootdirs: dict[str, str] = {}
         #: Set once the run should stop.
         self.stop_reason: str | None = None
@@ -107,6 +112,8 @@ class RulePolicy:
             self.on_selected(target, [test.id for test in runnable])
         first = self._job.first
         rank = (lambda test: first(ResultKey(target, test))) if first else None
+        if self.ranking:
+            rank = self.ranking(target, [test.id for test in runnable]) or rank
         ordered = [
             test for test in collected.tests if test.ordered and not self._skips(test, facts)
         ]
@@ -124,6 +131,8 @@ class RulePolicy:
         return self._judge.skip_rule(test.id, test.params, marked) is not None
 
     def wants_retry(self, test: Planned, attempt: Attempt) -> bool:
+        if attempt.signature and attempt.signature.type == KernelBugError.__name__:
+            return False
         facts = self._judge.marked(attempt.facts or Facts(""), test.markers)
         return self._judge.wants_retry(
             test.id, test.params, facts, attempt.outcome, attempt.message, attempt.signature

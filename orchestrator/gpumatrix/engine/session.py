@@ -18,6 +18,7 @@ from gpumatrix.engine import resume
 from gpumatrix.engine.autoscaling import autoscaling_for
 from gpumatrix.engine.autotuning import AutotuneRecorder, RecordedWinners, resolved
 from gpumatrix.engine.beginning import new_run
+from gpumatrix.engine.check_budget import CheckBudget
 from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.compiling import Compiling, Covered, checked_mode
 from gpumatrix.engine.device_registry import DeviceRegistry
@@ -414,7 +415,11 @@ class Session:
             context, self._state, ahead, launches.of_target, durations, {**done, **spared}, covered
         )
         policy.on_selected = execution.compiling.selected
-        execution.recorders = [*execution.recorders, execution.compiling]
+        checks = [target for target in targets.chosen if settings.of(target).check]
+        budget = execution.check_budget = CheckBudget(context, self.matrix, checks)
+        policy.ranking = budget.rank
+        buffer.watchers.append(budget.settled)
+        execution.recorders = [*execution.recorders, execution.compiling, budget]
         buffer.label = tuning.labelled
         if fingerprinter:
             fingerprinter.sources.append(tuning.fingerprint)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Hardware, Matrix, Suite, Variant, references
 from gpumatrix.model import Device, Incident, IncidentKind, Target
+from gpumatrix.model.checks import Check
 from gpumatrix.model.secrets import SHORTEST, Secrets
 from gpumatrix.node.agent.trees import digest_of
 
@@ -45,6 +46,7 @@ class Settings(NamedTuple):
     build: str  # equal for targets whose setup builds the same; empty if any tree will do
     notes: tuple[str, ...]  # for the user
     own_tree: bool = False  # even if no other target builds
+    check: Check | None = None
 
 
 class JobSettings:
@@ -124,6 +126,7 @@ class JobSettings:
             Secrets({k: v for k, v in (self._inherited | used).items() if k not in _NO_SECRETS}),
             digest_of(recipe) if suite.setup else "",
             tuple(notes),
+            check=variant.check,
         )
 
     def _refuse_shared_installs(self, devices: Iterable[Device], checkout: Path | None) -> None:

@@ -41,13 +41,20 @@ def choose_targets(
         if not hardware and job.only is None and not request.bundle:  # or else merge says so
             message = f"suite {suite.name} is left out: it is for {', '.join(suite.hardware)}"
             targets.incidents += [Incident(IncidentKind.NOTE, message)] * bool(suite.hardware)
-        keys = [Target(suite.name, variant, name) for variant in variants for name in hardware]
+        # A benchmark's time under a check would mean nothing.
+        own = [name for name in variants if suite.kind != "benchmark" or not variants[name].check]
+        if variants and not own:
+            message = f"suite {suite.name} is left out: built-in variants take no benchmarks"
+            targets.incidents.append(Incident(IncidentKind.NOTE, message))
+        keys = [Target(suite.name, variant, name) for variant in own for name in hardware]
         targets.chosen += [key for key in keys if job.only is None or job.only.get(key)]
     targets.hardware = list(dict.fromkeys(key.hardware for key in targets.chosen))
     targets.hardware.sort(key=(asked or sorted(targets.hardware)).index)
     targets.suites = list(dict.fromkeys(key.suite for key in targets.chosen))
     targets.variants = list(dict.fromkeys(key.variant for key in targets.chosen) or variants)
     if not targets.chosen and suites and variants and job.only is None:
+        if all(s.kind == "benchmark" for s in suites) and all(v.check for v in variants.values()):
+            raise UsageError("built-in variants take no benchmarks, and there is no other suite")
         if asked:
             raise UsageError(f"none of the suites is for {', '.join(asked)}")
         targets.incidents.append(_missing(f"no suite can run: {pool}", None))

@@ -122,6 +122,7 @@ class _Builder:
             reuse=bool(entry.reuse),
             record_inputs=bool(entry.record_inputs),
             repeat=entry.repeat or defaults.REPEAT,
+            check_budget=entry.check_budget,
             compile_for=self._hardware_names((*place, "compile_for"), entry.compile_for),
         )
 

@@ -15,6 +15,7 @@ from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
 from gpumatrix.model import DEFAULT_VARIANT, Device, Facts
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.checks import Check
 from gpumatrix.text import choices_hint
 
 
@@ -27,12 +28,24 @@ class Variant:
     env: Mapping[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
     line: int = field(default=0, compare=False)
+    check: Check | None = None  # of a built-in one
 
 
 #: The suite of tests that belong to none of the matrix's.
 DEFAULT_SUITE = "default"
+_FOR_SANITIZER = {
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # or all tensors lie in a few large allocations
+    "GPUMATRIX_EXACT_LINES": "1",
+    "TRITON_DISABLE_LINE_INFO": "0",
+}
 #: These can be named without being declared. A variant of the same name in the file wins.
-BUILT_IN_VARIANTS: Mapping[str, Variant] = {DEFAULT_VARIANT: Variant(DEFAULT_VARIANT)}
+BUILT_IN_VARIANTS: Mapping[str, Variant] = {
+    DEFAULT_VARIANT: Variant(DEFAULT_VARIANT),
+    **{
+        str(c): Variant(str(c), env=_FOR_SANITIZER if c.uses_sanitizer else {}, check=c)
+        for c in Check
+    },
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +77,7 @@ class Profile:
     reuse: bool = False
     record_inputs: bool = False
     repeat: int = defaults.REPEAT  # further runs of the tests nearest a change
+    check_budget: float | None = None  # GPU seconds for each built-in variant on each hardware
     compile_for: tuple[str, ...] = ()  # for a gate: hardware to compile the changed kernels for
 
 

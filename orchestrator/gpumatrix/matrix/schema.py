@@ -105,6 +105,7 @@ class ProfileEntry(_Section):
     reuse: v.Flag = _key("For a gate: do not run a test whose inputs are unchanged.")
     record_inputs: v.Flag = _key("Note what each test depends on, for a gate to reuse.")
     repeat: v.Count = _key("For a gate: run the tests nearest the change so many more times.")
+    check_budget: v.Seconds = _key("GPU time for each built-in variant on each hardware.")
     compile_for: v.Names = _key("For a gate: hardware to compile the changed kernels for.")
 
 

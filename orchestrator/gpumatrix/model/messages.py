@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpumatrix.compat import StrEnum
 from gpumatrix.model import Attempt, Facts, Fingerprint, Measurement, Outcome, Target
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.checks import Check
 from gpumatrix.model.compiling import Order
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.files import Artifact
@@ -52,6 +53,7 @@ class Launch(NamedTuple):
     artifact_limit: int = 0  # bytes at a time; with none, no artifact is sent
     live: bool = False  # whether output goes to the driver as it comes
     secrets: Secrets = Secrets()
+    check: Check | None = None  # its time limits have been scaled for it
 
 
 class Planned(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gpumatrix.compat import StrEnum
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.checks import CHECK_NAMES
 from gpumatrix.model.devices import Facts
 from gpumatrix.model.failure import FailureSignature
 from gpumatrix.model.files import Artifact
@@ -116,6 +117,12 @@ class Result:
     def is_settled(self) -> bool:
         """False for what a stopped run left undone, or had no time to retry."""
         return self.confirmed and self.outcome is not Outcome.NOT_RUN
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether a built-in variant's budget ended before it. That says nothing of the test."""
+        unstarted = self.outcome is Outcome.SKIPPED and not (self.duration or self.rule)
+        return unstarted and self.variant in CHECK_NAMES and "::" in self.test
 
     @property
     def deciding(self) -> Attempt | None:

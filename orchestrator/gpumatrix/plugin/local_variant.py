@@ -20,6 +20,9 @@ def enter_variant(matrix: Matrix, patch: pytest.MonkeyPatch, args: list[str] | N
     """
     name = os.environ.get(VARIABLE) or DEFAULT_VARIANT
     variant = matrix.variant(name, VARIABLE)
+    if variant.check:
+        hint = f"use `gpumatrix run --variant {name}`"
+        raise UsageError(f"{VARIABLE}: plain pytest cannot run the built-in variant {name}", hint)
     if variant.args and args is None:
         hint = "install gpumatrix, or load it with -p gpumatrix.plugin.main"
         raise UsageError(f"a conftest loads the plugin too late for the args of {name!r}", hint)

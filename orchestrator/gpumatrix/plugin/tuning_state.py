@@ -38,6 +38,8 @@ class TuningState:
         self.clock = KernelClock(records, devices / start.sharing)
         #: Compiles all configs of a ``Tuning``, where that can be done in parallel.
         self.precompile: Callable[[Any], float] | None = None
+        #: A ``Chooser`` that takes the place of a pinning policy's own.
+        self.chooser: Any = None
         #: Called whenever ``in_benchmark`` has changed.
         self.on_switch: list[Callable[[], None]] = []
         self._records = records

@@ -119,6 +119,14 @@ class Scheduler:
         for queue in group.queues:
             self._give_up(queue, reason, IncidentKind.MISSING_HARDWARE)
 
+    def leave_out(self, target: Target, reason: str) -> None:
+        """Skip the target's tests that no worker has been given."""
+        group = self._groups[target.hardware]
+        backlogs = (b for q in group.queues if q.target == target for b in q.backlogs.values())
+        for case in [case for backlog in backlogs for case in backlog.drain()]:
+            self._changed[group.name] = group
+            self._emit(Settled(target, case.planned, Outcome.SKIPPED, case.attempts, reason))
+
     def stop(self, reason: str) -> None:
         """Settle everything now, and end the workers."""
         if self._stopped:

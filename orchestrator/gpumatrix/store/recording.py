@@ -118,6 +118,7 @@ def _add_durations(connection: Connection, run_id: int, simulated: bool, batch: 
         (simulated, hardware, test_id, rows.seconds(result.duration), run_id)
         for (test_id, hardware), result in batch.items()
         if result.outcome is not Outcome.NOT_RUN and result.reused is None
+        if not result.is_left_out
     ]
     insert_rows(connection, tables.durations, new, "replace")
 

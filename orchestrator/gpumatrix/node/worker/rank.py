@@ -35,8 +35,13 @@ def main() -> None:
     os.close(folder)
     bytecode.keep_in(os.path.join(spawn.cache, "bytecode"))
     channel, tokens = forkserver.fork_worker(*fds)
+    sys.exit(worker.run(spawn, channel, tokens, plugins_of(spawn, channel)))
+
+
+def plugins_of(spawn: Spawn, channel: int) -> list[object]:
+    """What a rank has beyond a worker."""
     early = EarlyFailures(spawn, Channel.of(os.dup(channel)))
-    sys.exit(worker.run(spawn, channel, tokens, [early, early.signatures]))
+    return [early, early.signatures]
 
 
 class EarlyFailures:

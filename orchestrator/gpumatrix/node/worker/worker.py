@@ -41,12 +41,14 @@ from gpumatrix.node.process.wire import (
 )
 from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
 from gpumatrix.node.worker.artifacts import send_artifacts
+from gpumatrix.node.worker.checks import check_plugins
 from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.controller import session as controller
 from gpumatrix.node.worker.controller.link import ControllerLink
 from gpumatrix.node.worker.inputs import input_plugins
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.repetition import tear_down_between_repeats
+from gpumatrix.node.worker.sanitized import under_sanitizer
 from gpumatrix.node.worker.thread_timeout import ThreadTimeout
 from gpumatrix.node.worker.xdist_role import XdistRole
 from gpumatrix.plugin import main as plugin
@@ -73,6 +75,7 @@ def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) ->
     """Gives the exit status. ``more`` holds further pytest plugins."""
     os.environ.update(spawn.env)
     os.set_inheritable(tokens, False)
+    spawn = under_sanitizer(spawn, channel, tokens)
     preload.reseed()
     stacks = os.dup(2)
     faulthandler.enable(stacks)
@@ -97,6 +100,7 @@ def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) ->
     send_artifacts(spawn, worker.records)
     if spawn.start.launch.live:
         cast(TextIOWrapper, sys.stdout).reconfigure(line_buffering=True)
+    more = [*more, *check_plugins(spawn, worker.records, tuning)]
     triton_hooks.watch(worker.records)
     more = [*more, *input_plugins(spawn, worker.records)]
     return link.run(

@@ -25,6 +25,7 @@ from gpumatrix.plugin.triton.support import unmet
 FEATURES: tuple[str, ...] = (
     "compile_once",
     "autotuner",
+    "every_config",
     "parallel",
     "specialisations",
     "seconds",

@@ -13,7 +13,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from triton.runtime.autotuner import Autotuner
 
@@ -87,6 +87,8 @@ class _Hooks:
     def chooser_for(self, tuner: Any) -> Chooser:
         state = self._state
         if self._pins(tuner):
+            if own := cast("Chooser | None", state.chooser):
+                return own
             recorded = state.policy is Autotune.RECORDED
             return Recorded(state.setup.winners, self._records) if recorded else First()
         ordinary = state.setup.shares and not state.in_benchmark

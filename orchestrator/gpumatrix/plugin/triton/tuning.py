@@ -77,16 +77,28 @@ class Tuning:
         overridden = kind._bench is not Autotuner._bench or kind.do_bench is not Autotuner.do_bench
         if overridden or getattr(self.tuner, "_do_bench", True) or not self.function:
             return [self.time(config) for config in self.configs]
-        families = [describe({**c.all_kwargs(), _STAGES: None}) for c in self.configs]
         timings: dict[object, Timing] = {}
-        launches: list[object] = []
-        for config, family in zip(self.configs, families, strict=True):
+        launches = list(self._launches())
+        for config, launch in zip(self.configs, launches, strict=True):
+            if launch not in timings:
+                timings[launch] = self.time(config)
+        return [timings[launch] for launch in launches]
+
+    def distinct(self) -> list[int]:
+        """The positions of the configs that fit, but for those that repeat another's launch."""
+        first: dict[object, int] = {}
+        for position, launch in enumerate(self._launches()):
+            if self.fits(self.configs[position]):
+                first.setdefault(launch, position)
+        return list(first.values())
+
+    def _launches(self) -> Iterator[object]:
+        """A value for each config, equal for those that come to the very same launch."""
+        families = [describe({**c.all_kwargs(), _STAGES: None}) for c in self.configs]
+        for position, (config, family) in enumerate(zip(self.configs, families, strict=True)):
             alike = family and not config.pre_hook and families.count(family) > 1
             code = _code_of(self._load(config).kernel) if alike else None
-            launches.append((family, code) if code else len(launches))
-            if launches[-1] not in timings:
-                timings[launches[-1]] = self.time(config)
-        return [timings[launch] for launch in launches]
+            yield (family, code) if code else position
 
     def time(self, config: Any) -> Timing:
         return self._bench(*self.args, config=config, **self.kwargs)

@@ -145,7 +145,7 @@ class Base:
             for result in self._session.store.results(
                 run.id, outcomes=[Outcome.SKIPPED], with_attempts=False
             )
-            if result.target in proven
+            if result.target in proven and not result.is_left_out
         }
         return skipped.intersection(keys)
 
@@ -190,7 +190,7 @@ class Base:
         }
         for run in self._stored_runs:
             keys = [k for k in wanted if k not in self._answers and k.target in self._proven(run)]
-            found = results_for(self._session.store, run.id, keys)
+            found = [r for r in results_for(self._session.store, run.id, keys) if not r.is_left_out]
             found = [r for r in found if r.is_settled and not _blocks(wanted[r.key], r)]
             self._learn(found)
             self.recalled.update(result.key for result in found)

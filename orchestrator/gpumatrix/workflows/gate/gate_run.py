@@ -14,6 +14,7 @@ from gpumatrix.analysis.compare import classify, finding
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.branches import current_branch
 from gpumatrix.engine.closing import verdict_of
+from gpumatrix.engine.nearness import Ranking
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.model import (
     Finding,
@@ -40,7 +41,7 @@ from gpumatrix.workflows.gate.lost import LostTests
 from gpumatrix.workflows.gate.repetition import repeat_nearest
 from gpumatrix.workflows.gate.reusing import Reusing
 from gpumatrix.workflows.gate.sampling import sample_of
-from gpumatrix.workflows.gate.selection import Ranking, affordable, unaffected
+from gpumatrix.workflows.gate.selection import affordable, unaffected
 from gpumatrix.workflows.gate.session_failures import SessionCheck
 from gpumatrix.workflows.gate.speed import SpeedCheck
 from gpumatrix.workflows.gate.tree import Tree

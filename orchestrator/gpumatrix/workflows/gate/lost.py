@@ -38,7 +38,7 @@ class LostTests:
         for result in session.store.results(run.id, with_attempts=False):
             if "::" not in result.test:
                 self._files[result.key] = result
-            if result.outcome is Outcome.SKIPPED:
+            if result.outcome is Outcome.SKIPPED and not result.is_left_out:
                 self._skipped[result.key] = result
             else:
                 self._kept.add(_wherever(result.key))

@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 
 from gpumatrix.engine import Job, Session
+from gpumatrix.engine.nearness import Likelihood
 from gpumatrix.model import BAD_OUTCOMES, Incident, IncidentKind, Outcome, Result, ResultKey
 from gpumatrix.store.gate_queries import results_for, timed_tests
 from gpumatrix.text import count
 from gpumatrix.workflows.gate.base import by_target
-from gpumatrix.workflows.gate.selection import Likelihood, affordable
+from gpumatrix.workflows.gate.selection import affordable
 
 
 def repeat_nearest(

@@ -118,7 +118,7 @@ class Reusing:
     def _decide_all(self, places: Mapping[Target, list[_Place]]) -> dict[Target, Reuse]:
         decided, candidates = {}, {}
         for target in places:
-            why = why_unobserved(self._session.suites[target.suite])
+            why = why_unobserved(self._session.suites[target.suite], target.variant)
             if not (why or self._session.snapshot.whole):
                 why = "the project has too many files to compare"
             if found := [] if why else list(self._runs.of(target, self._session.devices)):

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from gpumatrix.analysis.suggest import EXPECTATION
 from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Outcome, Result, ResultKey, Target
+from gpumatrix.model.checks import CHECK_NAMES
 from gpumatrix.model.keys import COMMAND
 from gpumatrix.store import history_queries as queries
 from gpumatrix.text import file_of, first_line
@@ -124,7 +125,11 @@ class Window:
             absent = (pending[key].key for key in here if key not in outcomes)
             uncollected = queries.uncollected(self._connection, run_id, absent)
             for key in here:
-                if uncollected and pending[key].key in uncollected:
+                # A check's budget leaves most tests out on most nights.
+                put_off = (
+                    outcomes.get(key) is Outcome.SKIPPED and pending[key].variant in CHECK_NAMES
+                )
+                if put_off or (uncollected and pending[key].key in uncollected):
                     seen.setdefault(key, (run_id, None))  # unless an earlier run got to it
                 elif outcomes.get(key) is not Outcome.NOT_RUN:
                     seen[key] = run_id, outcomes.get(key)
@@ -157,7 +162,8 @@ class Window:
 
     def skipped_everywhere(self) -> list[Unrun]:
         """Hardware that this run lacks speaks through the last run that had it."""
-        skipped = {key[0]: r for key, r in self._having(self._run_id, [Outcome.SKIPPED]).items()}
+        results = self._having(self._run_id, [Outcome.SKIPPED])
+        skipped = {key[0]: r for key, r in results.items() if not r.is_left_out}
         heard: set[Target] = set()
         for run_id in (self._run_id, *self._earlier):
             if cells := self._counts[run_id].keys() - heard:

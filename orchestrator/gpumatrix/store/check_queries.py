@@ -1,0 +1,35 @@
+"""When a built-in variant last checked each test."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sqlalchemy import and_, select
+
+from gpumatrix.model import Target
+from gpumatrix.store import rows
+from gpumatrix.store.store import Store
+from gpumatrix.store.tables import durations, results, tests
+
+
+class LastCheck(NamedTuple):
+    run_id: int
+    failed: bool
+
+
+def last_checks(store: Store, target: Target, simulated: bool) -> dict[str, LastCheck]:
+    """For each test that has ever run on the target."""
+    suite, variant, hardware = map(rows.safe, target)
+    d, t, r = durations.c, tests.c, results.c
+    same = and_(r.run_id == d.run_id, r.test_id == d.test_id, r.hardware == d.hardware)
+    query = (
+        select(t.name, t.exact, d.run_id, r.fails_run)
+        .select_from(durations.join(tests, t.id == d.test_id).outerjoin(results, same))
+        .where(d.simulated == simulated, d.hardware == hardware)
+        .where(t.suite == suite, t.variant == variant)
+    )
+    with store.reading() as connection:
+        return {
+            rows.test_name(name, exact): LastCheck(run_id, bool(failed))
+            for name, exact, run_id, failed in connection.execute(query)
+        }
