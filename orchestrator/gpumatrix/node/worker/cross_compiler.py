@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import sys
 import tempfile
@@ -26,6 +27,9 @@ _NICENESS = 10
 _LONGEST_COMPILATION = 600
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)
 _KEPT_SECONDS = 30 * 86400
+# LLVM only prints some errors, such as PTX in a kernel for AMD, and Triton then gives a binary.
+_LLVM_ERROR = re.compile(r"^(?:<inline asm>[:\d]* |LLVM )?error: (.{1,300})", re.M | re.I)
+_ANY_ERROR = re.compile(r"\berror: (.{1,300})")
 
 
 def main() -> None:
@@ -54,7 +58,7 @@ class _Builder:
 
     def __init__(self, compiler: Any, asked: CompileChoices, scratch: Path) -> None:
         self._compiler, self._asked, self._scratch = compiler, asked, scratch
-        self._cache = Path(asked.cache, "figures-1")
+        self._cache = Path(asked.cache, "figures-2")
         self._builds: list[list[Build]] = [[] for _ in asked.choices]
         self._waiting = deque(range(len(asked.choices)))
         self._running: dict[Any, tuple[Any, int, Path, tuple[str, ...]]] = {}
@@ -90,18 +94,21 @@ class _Builder:
         except (OSError, ValueError, TypeError):
             reader, writer = multiprocessing.Pipe(duplex=False)
             fork = multiprocessing.get_context("fork").Process
-            process = fork(target=self._compile, args=(prepared, card, writer), daemon=True)
+            process = fork(target=self._compile, args=(prepared, card, number, writer), daemon=True)
+            self._log(number).write_bytes(b"")
             process.start()
             writer.close()
             self._running[reader] = process, number, file, translated
         else:
             self._add(number, known._replace(translated=translated, cached=True))
 
-    def _compile(self, prepared: Any, card: Card, pipe: Connection) -> None:
+    def _compile(self, prepared: Any, card: Card, number: int, pipe: Connection) -> None:
         from gpumatrix.plugin.triton import other_cards
 
         reaper.die_with_parent()
         signal.alarm(_LONGEST_COMPILATION)
+        with self._log(number).open("wb") as log:
+            os.dup2(log.fileno(), 2)
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             os.environ["TRITON_CACHE_DIR"] = tempfile.tempdir = folder
             built = other_cards.build(self._compiler, prepared, card)
@@ -113,7 +120,12 @@ class _Builder:
         with pipe, contextlib.suppress(EOFError):
             built = pipe.recv()
         process.join()
-        if built is None and -process.exitcode in _CRASHES:
+        log = self._log(number).read_text(errors="replace")
+        if built and built.status is Status.DOES_NOT_COMPILE and (said := _ANY_ERROR.search(log)):
+            built = built._replace(problem=f"{built.problem}: {said[1]}")
+        elif said := _LLVM_ERROR.search(log):
+            built = Build(Status.DOES_NOT_COMPILE, said[1], ends_tuning=True)
+        elif built is None and -process.exitcode in _CRASHES:
             problem = f"the compiler crashes with {signal.Signals(-process.exitcode).name}"
             built = Build(Status.DOES_NOT_COMPILE, problem, ends_tuning=True)
         elif built is None and -process.exitcode == signal.SIGALRM:
@@ -125,6 +137,9 @@ class _Builder:
                 self._cache.mkdir(exist_ok=True)
                 file.write_text(json.dumps(built))
         self._add(number, built._replace(translated=translated))
+
+    def _log(self, number: int) -> Path:
+        return self._scratch / f"{number}.log"
 
     def _add(self, number: int, built: Build) -> None:
         builds = self._builds[number]
