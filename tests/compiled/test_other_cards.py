@@ -68,8 +68,11 @@ def seen(shared_project):
     project.write(files | {"hardware_matrix.yaml": MATRIX})
     repo.commit({".gitignore": ".gpumatrix\n__pycache__\n"})
     bundle, store = project.notes / "run.zip", project.notes / "merged"
-    assert project.run("--hardware", "B200", "--bundle", bundle).code == 0
-    assert project.run(bundle, "--store", store, command="merge").code == 0
+    project.write({"kernels.py": KERNELS.replace("(16,)", "(64,)")})
+    options = "--base", "HEAD", "--profile", "gate", "--fix-search", 0, "--bundle", bundle
+    gate = project.run(*options, command="gate")
+    assert project.run(bundle, "--store", store, command="merge").code == 1
+    project.write({"kernels.py": KERNELS})
 
     def compile(*arguments):
         files = [project.notes / name for name in ("out.json", "out.md")]
@@ -84,8 +87,6 @@ def seen(shared_project):
     changed = KERNELS.replace("(16,)", "(64, 128)").replace("tl.load(x) * 2", PTX)
     project.write({"kernels.py": f"{changed}\n\n@triton.jit\ndef untested(x):\n    pass\n"})
     found = compile("--hardware", "small,MI300", "--base", "HEAD")
-    project.write({"kernels.py": KERNELS.replace("(16,)", "(64,)")})
-    gate = project.run("--base", "HEAD", "--profile", "gate", "--fix-search", 0, command="gate")
     return SimpleNamespace(advice=advice, found=found, gate=gate, project=project, store=store)
 
 
@@ -133,7 +134,7 @@ def test_a_gate_fails_for_a_card_that_is_not_there(seen):
 
 
 def test_a_slower_benchmark_shows_how_its_kernel_differs(seen, tmp_path, monkeypatch):
-    monkeypatch.setenv("GPUMATRIX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("GPUMATRIX_CACHE", seen.project.env["GPUMATRIX_CACHE"])
     (tmp_path / "kernels.py").write_text(KERNELS)
     request = SimpleNamespace(root=seen.project.root, profile=None)
     suites, tree = {"s": Suite("s", kind="benchmark")}, SimpleNamespace(root=tmp_path)

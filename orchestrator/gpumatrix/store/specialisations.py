@@ -58,6 +58,12 @@ def all_uses(store: Store) -> list[TargetUses]:
     return _read(store)
 
 
+def recording_runs(store: Store) -> list[int]:
+    """The runs that made the records which the store has."""
+    with store.reading() as connection:
+        return list(connection.scalars(select(kernel_uses.c.run_id).distinct()))
+
+
 def uses_of_run(store: Store, run_id: int) -> list[TargetUses]:
     """Those that no later run has replaced."""
     return _read(store, kernel_uses.c.run_id == run_id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import json
 import math
@@ -20,6 +21,12 @@ from gpumatrix.model.kernels import KernelId
 _TUNED_OPTIONS = ("maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
 
 
+@functools.lru_cache(4096)
+def kernel_of(functions: str) -> KernelId:
+    first = json.loads(functions)[0]
+    return KernelId(first["module"], first["name"])
+
+
 class Recorded(NamedTuple):
     """A test's use of one specialisation."""
 
@@ -30,8 +37,7 @@ class Recorded(NamedTuple):
 
     @property
     def kernel(self) -> KernelId:
-        first = json.loads(self.specialisation.functions)[0]
-        return KernelId(first["module"], first["name"])
+        return kernel_of(self.specialisation.functions)
 
     @property
     def files(self) -> set[str]:
@@ -119,11 +125,9 @@ def describe(config: Config) -> str:
 
 
 def _by_kernel(records: Iterable[Recorded]) -> dict[KernelId, list[Recorded]]:
-    found, names = defaultdict(list), dict[str, KernelId]()
+    found = defaultdict(list)
     for record in records:
-        functions = record.specialisation.functions
-        names[functions] = names.get(functions) or record.kernel
-        found[names[functions]].append(record)
+        found[record.kernel].append(record)
     return found
 
 

@@ -145,7 +145,11 @@ class _Reader:
                 continue
             seen.add((owner, dotted))
             name, _, rest = dotted.partition(".")
-            for node in rebuild.bindings(owner.path).get(name, []):
+            body = rebuild.syntax_of(owner.path).body
+            bound = rebuild.bindings(owner.path).get(name, [])
+            is_data = any(isinstance(node, ast.Assign | ast.AnnAssign) for node in bound)
+            found += [each for each in body if is_data and _changes(each, name)]
+            for node in bound:
                 parts: list[ast.AST] = list(_conditions(owner, node))
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     if there := self._imported(owner, node, name, rest):
@@ -235,12 +239,16 @@ def _keys(code: list[ast.AST]) -> set[str]:
     return named | {str(key.value) for key in keys if isinstance(key, ast.Constant)}
 
 
+@functools.cache
 def _changes(statement: ast.stmt, name: str) -> bool:
     """Whether a statement of a module may alter a list in place, such as with ``append``."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return False
-    parts = (n for n in ast.walk(statement) if isinstance(n, ast.Expr | ast.Delete))
-    return name != "triton" and any(name in _names(part) for part in parts)
+    for node in ast.walk(statement):
+        is_stored_into = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
+        if (is_stored_into or isinstance(node, ast.Expr)) and name in _names(node):
+            return name != "triton"
+    return False
 
 
 def _conditions(module: SourceModule, node: ast.stmt) -> Iterator[ast.expr]:

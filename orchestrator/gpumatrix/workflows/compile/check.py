@@ -24,7 +24,7 @@ from gpumatrix.workflows.compile.toolchain import Toolchain
 
 _log = logging.getLogger(__name__)
 
-_RECORD_IT = "a run of this tree on any GPU records it"
+_RECORD_IT = "a run of this commit on any GPU would tell"
 
 
 class Side:
@@ -95,17 +95,24 @@ def find(
     *,
     everything: bool = False,
     fresh: Collection[KernelId] = (),
+    of_base: Collection[str] = (),
     say: Callable[[str], None] = lambda line: None,
 ) -> CompileReport:
     """Every case that differs is compiled, and the base's only where the head's has a flaw.
 
-    The records of the kernels in ``fresh`` were made by the head itself.
+    The records of the kernels in ``fresh`` were made by the head itself. For the tests in
+    ``of_base``, the base's records are known to be from before the change.
     """
     report = _report(head, everything)
     report.base = commit
     unseen = {kernel: _unseen(head, base, kernel) for kernel in head.by_kernel}
-    # The store's record may be of an earlier run of this very change, and so hide the base's.
-    work = _differing(head, base, again={kernel for kernel in fresh if unseen[kernel]})
+
+    def may_hide_base(case: Case) -> bool:
+        """The base's record may be of a run of this very change."""
+        is_known = any(test in of_base for test in case.tests)
+        return case.kernel in fresh and bool(unseen[case.kernel]) and not is_known
+
+    work = _differing(head, base, again=may_hide_base)
     say(_doing(work))
     report.results = head.toolchain.compile(work, everything)
     flawed = [result for result in report.results if not result.is_flawless]
@@ -114,8 +121,8 @@ def find(
     for new, old in sorted(pairs, key=lambda pair: pair[0].badness, reverse=True):
         kernel = new.case.kernel
         doubt = "" if old else base.problem(kernel)
-        if old and old.case == new.case:
-            doubt = f"{unseen[kernel]}, and the store has no other record"
+        if old and old.case.arguments == new.case.arguments and may_hide_base(new.case):
+            doubt = f"{unseen[kernel]}, and the store has no record of the base"
         elif not old and _had(base, head, kernel):
             doubt = doubt or "the store has no record of it"
         remarks.append(compare(new, old, doubt))
@@ -133,7 +140,7 @@ def find(
 
 def differences(head: Side, base: Side) -> dict[tuple[Card, str], list[str]]:
     """By card and test: a line for each kernel of that test which is not the base's."""
-    results = head.toolchain.compile(_differing(head, base, ()), every_config=False)
+    results = head.toolchain.compile(_differing(head, base, lambda case: False), every_config=False)
     found: dict[tuple[Card, str], list[str]] = defaultdict(list)
     for new, old in _beside_base(results, base, everything=False)[0]:
         for test in new.case.tests:
@@ -152,11 +159,11 @@ def _doing(work: Sequence[tuple[Card, Case]]) -> str:
     return doing if work else "no recorded kernel needs compiling"
 
 
-def _differing(head: Side, base: Side, again: Collection[KernelId]) -> list[tuple[Card, Case]]:
+def _differing(head: Side, base: Side, again: Callable[[Case], bool]) -> list[tuple[Card, Case]]:
     work = []
     for card, cases in head.cases.items():
         known = set(base.cases[card])
-        work += [(card, case) for case in cases if case not in known or case.kernel in again]
+        work += [(card, case) for case in cases if case not in known or again(case)]
         _log.info(
             "%s: %d cases recorded, %d of them on the base", card.name, len(cases), len(known)
         )

@@ -16,7 +16,7 @@ from gpumatrix.model.compiled import Card
 from gpumatrix.store import Store, specialisations
 from gpumatrix.text import choices_hint
 from gpumatrix.workflows.compile.check import CompileReport, Side, advise, find, python_files
-from gpumatrix.workflows.compile.recording import Recording, cards_of
+from gpumatrix.workflows.compile.recording import Recording, cards_of, recorded_at
 from gpumatrix.workflows.compile.toolchain import Toolchain
 from gpumatrix.workflows.gate.repository import Repository
 
@@ -59,12 +59,15 @@ def compile_recorded(
         repository = Repository.around(root)
         commit = repository.merge_base(request.base)
         changed = python_files(os.path.relpath(p, root) for p in repository.changed_files(commit))
+        now = repository.resolve("HEAD", "the checkout")
+        is_clean = not any(path.suffix == ".py" for path in repository.changed_files(now))
+        fresh = Recording(store, recorded_at(store, now.__eq__) if is_clean else []).kernels
         with tempfile.TemporaryDirectory(prefix="gpumatrix-", ignore_cleanup_errors=True) as top:
             repository.export(commit, Path(top))
             old_root = Path(top).resolve() / root.relative_to(repository.top)
             old_root.mkdir(parents=True, exist_ok=True)
             head, base = (Side(Toolchain(python, r), records, changed) for r in (root, old_root))
-            report = find(head, base, commit, everything=request.everything, say=say)
+            report = find(head, base, commit, everything=request.everything, fresh=fresh, say=say)
     if all(source.is_gone for source in head.sources.values()):
         raise UsageError(
             f"{root} has none of the recorded kernels: {next(iter(head.sources.values())).problem}",

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from gpumatrix.analysis.compiled.cases import Recorded
+from gpumatrix.analysis.compiled.cases import Recorded, kernel_of
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix
 from gpumatrix.model import Target
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.compiled import Card
 from gpumatrix.model.compiling import Specialisation, TargetUses
+from gpumatrix.model.kernels import KernelId
 from gpumatrix.store import Store, specialisations
 from gpumatrix.text import choices_hint
 
@@ -74,6 +75,11 @@ class Recording:
             if use.functions in texts and use.arguments in texts
         ]
 
+    @property
+    def kernels(self) -> set[KernelId]:
+        digests = {use.functions for record in self._records for use in record.used.uses}
+        return {kernel_of(self._texts[digest]) for digest in digests & self._texts.keys()}
+
     def python(self, matrix: Matrix, root: Path) -> str | None:
         """The interpreter that the matrix gives the recorded tests, if this machine has it."""
         for _, variant, hardware in sorted({record.target for record in self._records}):
@@ -83,6 +89,13 @@ class Recording:
                     if found := shutil.which(path if "/" in entry.python else entry.python):
                         return found
         return None
+
+
+def recorded_at(store: Store, is_wanted: Callable[[str], bool]) -> list[TargetUses]:
+    """The records that were made from some commits, with no uncommitted change."""
+    runs = map(store.run, specialisations.recording_runs(store))
+    clean = (run for run in runs if run.commit and not run.dirty and is_wanted(run.commit))
+    return [record for run in clean for record in specialisations.uses_of_run(store, run.id)]
 
 
 def _covers(full: TargetUses, later: TargetUses) -> bool:

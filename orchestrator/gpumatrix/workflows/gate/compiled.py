@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpumatrix.analysis.compiled.cases import Recorded
 from gpumatrix.engine import Session
+from gpumatrix.engine.git import GitError, git
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.model import Finding, FindingKind, Incident, IncidentKind, Verdict
 from gpumatrix.model.compiled import LABEL, Card
 from gpumatrix.store import specialisations
 from gpumatrix.text import count
 from gpumatrix.workflows.compile.check import Side, differences, find, python_files
-from gpumatrix.workflows.compile.recording import Recording, cards_of
+from gpumatrix.workflows.compile.recording import Recording, cards_of, recorded_at
 from gpumatrix.workflows.compile.toolchain import Toolchain
 from gpumatrix.workflows.gate.tree import Tree
 
@@ -50,6 +51,8 @@ class KernelCheck:
         self._before = Recording(
             self._store, specialisations.all_uses(self._store) if cards or timed else []
         )
+        older = recorded_at(self._store, self._is_in_base) if cards else []
+        self._of_base = {record.used.test for record in older}
 
     def on_other_cards(self, run_id: int) -> list[Incident]:
         """A finding fails the gate, and what could not be checked leaves it incomplete."""
@@ -61,11 +64,16 @@ class KernelCheck:
         now = {c: [*fresh[c], *(r for r in before[c] if r.test not in tests)] for c in self._cards}
         if not any(now.values()):
             return [_told(f"no kernel is recorded for {names}", Verdict.INCOMPLETE)]
-        versions = {r.specialisation.functions: r for rs in fresh.values() for r in rs}
-        kernels = {record.kernel for record in versions.values()}
         try:
             head, base = self._sides(ran, now, before)
-            report = find(head, base, self._tree.commit, fresh=kernels, say=self._say)
+            report = find(
+                head,
+                base,
+                self._tree.commit,
+                fresh=ran.kernels,
+                of_base=self._of_base,
+                say=self._say,
+            )
         except GpumatrixError as error:
             return [_told(f"nothing was checked for {names}: {error.message}", Verdict.INCOMPLETE)]
         changed = count(len({result.case.kernel for result in report.results}), "changed kernel")
@@ -101,6 +109,13 @@ class KernelCheck:
             heading = f"the kernels of a slower benchmark on {card.name}, base -> head"
             told.append(_told("\n".join([heading, *lines]), test=test))
         return told
+
+    def _is_in_base(self, commit: str) -> bool:
+        try:
+            top, base = self._tree.repository.top, self._tree.commit
+            return git(top, "merge-base", "--end-of-options", commit, base) == commit
+        except GitError:  # this clone does not have it
+            return False
 
     def _recorded_by(self, run_id: int) -> Recording:
         return Recording(self._store, specialisations.uses_of_run(self._store, run_id))
