@@ -31,9 +31,9 @@ class Cluster:
             self.kill_node(name)
         self._head.close()
 
-    def add_node(self, name, devices=None, gpus=0, ip=None):
+    def add_node(self, name, devices=None, gpus=0, ip=None, masks=None):
         """``devices`` as for --simulate; ``gpus`` is what Ray is told."""
-        env = {"GPUMATRIX_CACHE": f"{self._cache}/{name}"}
+        env = {"GPUMATRIX_CACHE": f"{self._cache}/{name}", **(masks or {})}
         env |= {SIMULATE_VARIABLE: devices} if devices else {}
         settings = {"labels": {NAME_LABEL: name}, "num_gpus": gpus, "env_vars": env}
         place = {"gcs_address": self.address, "node_ip_address": ip or self._ip}

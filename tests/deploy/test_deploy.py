@@ -55,6 +55,9 @@ def test_worker_groups_have_the_labels_that_a_waiting_run_asks_for():
         group = groups.pop(name.lower())
         assert group["labels"] == {"ray.io/accelerator-type": matrix.hardware[name].ray_accelerator}
         assert group["resources"]["GPU"] >= 1
+    for group in cluster["spec"]["workerGroupSpecs"]:
+        (container,) = group["template"]["spec"]["containers"]
+        assert {"name": "RAY_memory_monitor_refresh_ms", "value": "0"} in container["env"]
     (head,) = groups.values()
     assert head["resources"]["CPU"] == 0
 
@@ -70,13 +73,15 @@ def test_worker_groups_have_the_labels_that_a_waiting_run_asks_for():
     ],
 )
 def test_the_node_script_hands_ray_its_arguments(tmp_path, arguments, token, expected):
-    (tmp_path / "ray").write_text('#!/bin/sh\necho "$RAY_AUTH_MODE $*"\n')
+    (tmp_path / "ray").write_text(
+        '#!/bin/sh\necho "$RAY_AUTH_MODE$RAY_memory_monitor_refresh_ms $*"\n'
+    )
     (tmp_path / "ray").chmod(0o755)
     (tmp_path / "token").write_text(token)
     env = {"PATH": str(tmp_path), "RAY_AUTH_TOKEN_PATH": str(tmp_path / "token")}
     command = [DEPLOY / "ray-node.sh", *arguments.split()]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
-    wanted = (0, f"token start --block {expected}\n") if expected else (2, "")
+    wanted = (0, f"token0 start --block {expected}\n") if expected else (2, "")
     assert (done.returncode, done.stdout) == wanted
 
 

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import os
 
 from gpumatrix.model.messages import Claim
@@ -37,3 +39,21 @@ def test_a_dead_runs_ticket_holds_nobody_up(tmp_path):
     (tmp_path / "node-0.-9.1.abc.wait").touch()
     assert lease.try_to_take()
     assert not list(tmp_path.glob("*.wait"))
+
+
+def test_leases_work_where_an_exclusive_lock_needs_a_writer_as_on_nfs(tmp_path, monkeypatch):
+    flock = fcntl.flock
+
+    def as_on_nfs(file, operation):
+        access = fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE
+        if access == (os.O_RDONLY if operation & fcntl.LOCK_EX else os.O_WRONLY):
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        flock(file, operation)
+
+    monkeypatch.setattr(fcntl, "flock", as_on_nfs)
+    holder, later = leases(tmp_path, (0, 1), (0, 2))
+    assert (holder.try_to_take(), later.try_to_take()) == (True, False)
+    assert holder.claim() is Claim.LATER
+    holder.release()
+    assert later.try_to_take()
+    assert (tmp_path / "node-0.lock").stat().st_mode & 0o666 == 0o666  # for other users' runs

@@ -10,6 +10,7 @@ import pytest
 
 from gpumatrix.devices import disturbance
 from gpumatrix.plugin.benchmark import GpuBenchmark
+from gpumatrix.plugin.main import pytest_gpumatrix_check_device
 
 
 def test_the_clock_times_a_function_without_a_gpu(monkeypatch):
@@ -102,6 +103,22 @@ def test_events_time_a_cold_kernel_without_its_launch(gpu):
 
     taken = GpuBenchmark([])(kernel)
     assert (taken.timer, taken.seconds) == ("events", pytest.approx(4e-6))
+
+
+def test_an_intel_gpu_is_timed_by_its_events_and_checked_after_a_test(gpu):
+    torch = sys.modules["torch"]
+    torch.xpu, torch.cuda = torch.cuda, SimpleNamespace(is_initialized=lambda: False)
+    del torch.xpu._sleep
+    torch.xpu.get_device_properties = lambda index: SimpleNamespace()
+    taken = GpuBenchmark([])(lambda: gpu.launch(40e-6))
+    assert (taken.timer, taken.seconds) == ("events", pytest.approx(40e-6))
+
+    def synchronize(index):
+        raise RuntimeError("UR_RESULT_ERROR_DEVICE_LOST")
+
+    torch.xpu.device_count, torch.xpu.synchronize = lambda: 1, synchronize
+    with pytest.raises(RuntimeError, match="DEVICE_LOST"):
+        pytest_gpumatrix_check_device()
 
 
 def test_work_on_the_host_is_not_hidden_by_events(gpu):

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.clusters import Cluster
+from tests.devices.machine import machine  # noqa: F401
 from tests.projects import is_gone, wait_until
 
 TESTS = """
@@ -90,8 +91,11 @@ def test_a_node_whose_agents_keep_failing_is_given_up(project, own, tmp_path):
     assert "draft" in ran.incidents("node_lost")[0]["log"]
 
 
-def test_a_gpu_that_another_ray_job_holds_is_left_alone(project, own):
-    own.add_node("node", "H100=2", gpus=2)
+def test_a_gpu_that_another_ray_job_holds_is_left_alone(project, own, machine):  # noqa: F811
+    """Under two masks, Ray's ids 0 and 1 are the cards 2 and 3."""
+    machine.has(amd=[{}] * 4)
+    masks = {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "0,1"}
+    own.add_node("node", gpus=2, masks=masks)
     script = f"""
 import ray, sys
 ray.init(address={own.address!r}, logging_level="ERROR")
@@ -117,4 +121,4 @@ for _ in sys.stdin:
         ran = running.wait()
         wait_until(lambda: free_gpus() == 1)
     assert ran.code == 0
-    assert {result["device"] for result in ran.results} == {f"node:{1 - taken}"}
+    assert {result["device"] for result in ran.results} == {f"node:{3 - taken}"}

@@ -23,6 +23,7 @@ from gpumatrix.devices.inventory import SIMULATE_VARIABLE
 from gpumatrix.devices.vendor import describe, optional
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import Matrix
+from gpumatrix.matrix.hardware import split_part
 from gpumatrix.model import Device
 from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.agent import caches, lease_manager
@@ -33,7 +34,7 @@ from gpumatrix.text import count, size
 
 _SECONDS = 55.0
 _COUNTER_SECONDS = 15.0
-_LEAST_SECONDS = 5.0
+_KERNEL_SECONDS = 20.0
 _LEAST_FREE = 1 << 30
 _PACKAGES = ("gpumatrix", "ray", "pytest", "torch", "triton", "nvidia-ml-py", "amdsmi", "pyzes")
 _SHOWN = (*discovery.MASK_VARIABLES, "CUDA_DEVICE_ORDER", "ZE_FLAT_DEVICE_HIERARCHY")
@@ -59,7 +60,7 @@ def examine_node(matrix: Matrix, environ: Mapping[str, str] = os.environ) -> lis
     """All checks, within about a minute. Their texts hold nothing private."""
     deadline = time.monotonic() + _SECONDS
     found = discovery.search(environ, "gpu", wary=True)
-    with ThreadPoolExecutor(max(1, min(len(found.devices), 16))) as threads:
+    with ThreadPoolExecutor(max(1, min(len(found.devices), cgroup.cores()))) as threads:
         of_devices = threads.map(
             lambda device: _guarded(device.id, _device, device, matrix, environ, deadline),
             found.devices,
@@ -123,6 +124,7 @@ def _masks(found: discovery.Discovery, environ: Mapping[str, str]) -> Iterator[C
         text = "on AMD, `ray start` refuses ROCR_VISIBLE_DEVICES without HIP_VISIBLE_DEVICES"
         yield Check(Status.WARNING, "masks", text)
     kinds = {device.name for device in found.devices if device.vendor == "nvidia"}
+    kinds = {split_part(name)[0] for name in kinds}
     if len(kinds) > 1 and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         text = "the cards differ; without CUDA_DEVICE_ORDER=PCI_BUS_ID other jobs renumber them"
         yield Check(Status.WARNING, "masks", text)
@@ -152,7 +154,10 @@ def _device(
     rank = Rank(0, time.time_ns())
     lease = Lease(lease_manager.machine_leases(environ), device.uuid or device.id, rank)
     try:
-        if lease.try_to_take():
+        if deadline - time.monotonic() < _KERNEL_SECONDS:
+            text = "no kernel was run: the minute is over; check fewer devices, under a mask"
+            yield Check(Status.WARNING, device.id, text)
+        elif lease.try_to_take():
             yield from _kernels(device, discovery.with_mask(environ, [device]), deadline)
         else:
             yield Check(Status.WARNING, device.id, "no kernel was run: a run has leased it")
@@ -163,13 +168,13 @@ def _device(
 def _kernels(device: Device, env: Mapping[str, str], deadline: float) -> Iterator[Check]:
     def run(module: str, *arguments: str) -> Completed:
         command = [*python_command(f"gpumatrix.devices.{module}"), *arguments]
-        return run_command(command, env, "/", max(_LEAST_SECONDS, deadline - time.monotonic()))
+        return run_command(command, env, "/", max(_KERNEL_SECONDS, deadline - time.monotonic()))
 
-    def check(done: Completed, otherwise: Status = Status.PROBLEM) -> Check:
+    def check(done: Completed) -> Check:
         if done.code == 0:
             return Check(Status.OK, device.id, done.last_line)
         if done.code == canary.INCONCLUSIVE:
-            return Check(otherwise, device.id, f"no kernel was run: {done.last_line}")
+            return Check(Status.PROBLEM, device.id, f"no kernel was run: {done.last_line}")
         return Check(Status.PROBLEM, device.id, f"a kernel {done.problem}: {done.last_line}")
 
     if device.vendor == "nvidia":
@@ -180,12 +185,12 @@ def _kernels(device: Device, env: Mapping[str, str], deadline: float) -> Iterato
 
 def _locks(folder: Path) -> Iterator[Check]:
     Lease(folder, "doctor", Rank(0, 0))  # makes the folder as a run would
-    yield _lock_check("locks", folder, "leases in ")
+    yield _lock_check("locks", folder)
     if folder.stat().st_mode & 0o777 != 0o777:
         yield Check(Status.WARNING, "locks", f"other users' runs cannot lease in {folder}")
 
 
-def _lock_check(subject: str, folder: Path, prefix: str = "") -> Check:
+def _lock_check(subject: str, folder: Path) -> Check:
     """A lock must keep another process out, and let it in afterwards."""
     with tempfile.NamedTemporaryFile(dir=folder, prefix="doctor-") as file:
         command = [sys.executable, "-S", "-c", _TRY_LOCK, file.name]
@@ -195,7 +200,7 @@ def _lock_check(subject: str, folder: Path, prefix: str = "") -> Check:
             os.close(fd)
         codes += [subprocess.call(command, stderr=subprocess.DEVNULL, timeout=_COUNTER_SECONDS)]
     if fd is not None and codes == [1, 0]:
-        return Check(Status.OK, subject, f"{prefix}{folder} keep other processes out")
+        return Check(Status.OK, subject, f"locks in {folder} keep other processes out")
     return Check(Status.PROBLEM, subject, f"file locks do not work in {folder}")
 
 

@@ -1,6 +1,10 @@
-"""In each new Python, NVIDIA's two libraries are their stand-ins."""
+"""In each new Python, NVIDIA's libraries are their stand-ins, and Ray counts the AMD cards."""
 
 import ctypes
+import sys
+import types
+
+from stand_in_machine import cards
 
 _real = ctypes.CDLL
 
@@ -14,3 +18,8 @@ def _load(name, *arguments, **options):
 
 
 ctypes.CDLL = _load
+
+# Ray has its own copy of rocm_smi's bindings.
+_smi = sys.modules["ray._private.thirdparty.pyamdsmi"] = types.ModuleType("pyamdsmi")
+_smi.smi_initialize = _smi.smi_shutdown = lambda: None
+_smi.smi_get_device_count = lambda: len(cards("amd"))
