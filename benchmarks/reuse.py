@@ -7,7 +7,9 @@ scaledmm's in Triton's interpreter, are recorded once by the real recorder. Each
 then judged by the real selection, and run in a fork of this process. The selected tests go first,
 up to their first failure, so that what they leave behind can reach the others. Then all the others
 run. A change is breaking if any test fails, and a miss is any failure of a test that reuse would
-have kept. Changes are drawn until enough of them are breaking.
+have kept. A stray write can crash the process in a later test. Then the selected and the kept tests
+run apart, and it is no miss only if a selected one fails and all kept ones pass.
+Changes are drawn until enough of them are breaking.
 """
 
 from __future__ import annotations
@@ -92,6 +94,7 @@ class Ran:
     failed: set[str] = field(default_factory=set)
     passed: set[str] = field(default_factory=set)
     is_whole: bool = False  # collection went well
+    crashed: bool = False
 
 
 class Runner:
@@ -100,6 +103,7 @@ class Runner:
     def __init__(self, cases: int, tests: Collection[str] | None, first: Collection[str]) -> None:
         self._cases, self._tests, self._first = cases, tests, first
         self.ran = Ran()
+        self.progress = Path(os.devnull)  # holds the id of the running test
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         cases = defaultdict(list)
@@ -115,6 +119,7 @@ class Runner:
         self.ran.is_whole = not session.testsfailed
         for item in session.items:
             if not (item.nodeid in self._first and self.ran.failed):
+                self.progress.write_text(item.nodeid)
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         return True
 
@@ -142,10 +147,12 @@ class Runner:
             self.ran.passed.add(report.nodeid)
 
 
-def run(root: Path, project: Project, runner: Runner, record: bool = False) -> Ran | None:
-    """In a fork, which has torch and triton and nothing of the project. None if it dies."""
+def run(root: Path, project: Project, runner: Runner, record: bool = False) -> Ran:
+    """In a fork, which has torch and triton and nothing of the project."""
     with tempfile.TemporaryDirectory() as scratch:
         answer, temporary = Path(scratch, "answer"), f"{scratch}/pytest"
+        runner.progress = Path(scratch, "progress")
+        runner.progress.touch()
         if (pid := os.fork()) == 0:
             try:
                 os.chdir(root)
@@ -164,7 +171,8 @@ def run(root: Path, project: Project, runner: Runner, record: bool = False) -> R
             finally:
                 os._exit(0)
         os.waitpid(pid, 0)
-        return pickle.loads(answer.read_bytes()) if answer.exists() else None
+        died = Ran(failed={runner.progress.read_text()}, crashed=True)
+        return pickle.loads(answer.read_bytes()) if answer.exists() else died
 
 
 class Trial(NamedTuple):
@@ -189,13 +197,13 @@ class Bench:
         }
         self._files = {path: _digest(source) for path, source in self._sources.items()}
         plain = run(root, project, Runner(project.cases, None, ()))
-        assert plain and plain.is_whole, f"{project.name} cannot be collected"
+        assert plain.is_whole, f"{project.name} cannot be collected"
         passed = plain.passed - plain.failed
         self.seconds = {
             test: s for test, s in plain.seconds.items() if test in passed and s < longest
         }
         recorded = run(root, project, Runner(0, self.seconds, ()), record=True)
-        assert recorded and not recorded.failed, f"{project.name} fails under the recorder"
+        assert not recorded.failed, f"{project.name} fails under the recorder"
         self._recording = recorded.recording
         self._recording.files = self._files
 
@@ -209,11 +217,16 @@ class Bench:
         )
         selection = select(self._recording, present)
         chosen = set(self.seconds if selection.everything else selection.tests)
+        kept = self.seconds.keys() - chosen
         with self._written(change.path, source):
             ran = run(self.root, self.project, Runner(0, self.seconds, chosen))
-        kept = self.seconds.keys() - chosen
-        if ran is None:  # it may have died in any test
-            ran = Ran(failed=set(self.seconds))
+            if ran.crashed and kept and chosen:
+                caught = run(self.root, self.project, Runner(0, chosen, chosen)).failed
+                blamed, ran = (
+                    caught or ran.failed,
+                    run(self.root, self.project, Runner(0, kept, ())),
+                )
+                ran.failed |= blamed
         missed = kept & ran.failed
         if selection.same_collection:  # or else the gate collects, and sees what is gone
             missed |= kept - ran.passed

@@ -78,7 +78,7 @@ def _in_code(path: str, source: bytes) -> Iterator[Change]:
             yield Change(own, path, node.lineno, start, end, f"({ast.unparse(other)})")
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.FunctionDef):
-            is_kernel = any(ast.unparse(each).endswith(".jit") for each in node.decorator_list)
+            is_kernel = any(".jit" in ast.unparse(each) for each in node.decorator_list)
             kind = "kernel" if is_kernel else "helper"
             children = [*node.args.defaults, *node.body]
         elif isinstance(node, ast.AnnAssign):
