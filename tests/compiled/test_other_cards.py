@@ -68,11 +68,8 @@ def seen(shared_project):
     project.write(files | {"hardware_matrix.yaml": MATRIX})
     repo.commit({".gitignore": ".gpumatrix\n__pycache__\n"})
     bundle, store = project.notes / "run.zip", project.notes / "merged"
-    project.write({"kernels.py": KERNELS.replace("(16,)", "(64,)")})
-    options = "--base", "HEAD", "--profile", "gate", "--fix-search", 0, "--bundle", bundle
-    gate = project.run(*options, command="gate")
-    assert project.run(bundle, "--store", store, command="merge").code == 1
-    project.write({"kernels.py": KERNELS})
+    assert project.run("--hardware", "B200", "--bundle", bundle).code == 0
+    assert project.run(bundle, "--store", store, command="merge").code == 0
 
     def compile(*arguments):
         files = [project.notes / name for name in ("out.json", "out.md")]
@@ -87,6 +84,8 @@ def seen(shared_project):
     changed = KERNELS.replace("(16,)", "(64, 128)").replace("tl.load(x) * 2", PTX)
     project.write({"kernels.py": f"{changed}\n\n@triton.jit\ndef untested(x):\n    pass\n"})
     found = compile("--hardware", "small,MI300", "--base", "HEAD")
+    project.write({"kernels.py": KERNELS.replace("(16,)", "(64,)")})
+    gate = project.run("--base", "HEAD", "--profile", "gate", "--fix-search", 0, command="gate")
     return SimpleNamespace(advice=advice, found=found, gate=gate, project=project, store=store)
 
 
