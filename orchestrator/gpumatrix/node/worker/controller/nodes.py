@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from gpumatrix.node.worker.controller.role_branches import PREFIX, asks_for_workers_only
+from gpumatrix.node.worker.controller.role_branches import may_rely_on_controller
 
 
 def call_hook(config: pytest.Config, name: str, /, **arguments: object) -> None:
@@ -70,8 +70,7 @@ def on_asking_for_role(wait: Callable[[], object]) -> Iterator[None]:
     plain: Any = type(os.environ)
 
     def read(environ: Any, name: str) -> Any:
-        asks = isinstance(name, str) and name.startswith(PREFIX)
-        if asks and not asks_for_workers_only(sys._getframe(1)):
+        if isinstance(name, str) and may_rely_on_controller(name, sys._getframe(1)):
             environ.__class__ = plain
             wait()
         return plain.__getitem__(environ, name)

@@ -10,16 +10,28 @@ import ast
 import linecache
 from types import FrameType
 
-PREFIX = "PYTEST_XDIST_"
+_PREFIX = "PYTEST_XDIST_"
 
 
-def asks_for_workers_only(frame: FrameType | None) -> bool:
-    """``frame`` is reading one of the variables. In any doubt the answer is no."""
-    while frame and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+def may_rely_on_controller(name: str, frame: FrameType | None) -> bool:
+    """``frame`` is reading the variable ``name``.
+
+    Libraries read every variable when they copy the environment, or search it for their own. That
+    is no question about the role, and shows in that no code on the stack spells the name.
+    """
+    if not name.startswith(_PREFIX):
+        return False
+    while frame and not _spells(frame, name):
         frame = frame.f_back
     if frame is None or frame.f_code.co_name != "<module>":
-        return False
-    return has_worker_branches_only("".join(linecache.getlines(frame.f_code.co_filename)))
+        return frame is not None
+    return not has_worker_branches_only("".join(linecache.getlines(frame.f_code.co_filename)))
+
+
+def _spells(frame: FrameType, name: str) -> bool:
+    code = frame.f_code
+    values = (*code.co_consts, *map(frame.f_globals.get, code.co_names))
+    return any(type(value) is str and value == name for value in values)
 
 
 def has_worker_branches_only(source: str) -> bool:
@@ -29,7 +41,7 @@ def has_worker_branches_only(source: str) -> bool:
     def is_role(node: ast.AST) -> bool:
         text = node.value if isinstance(node, ast.Constant) else None
         named = isinstance(node, ast.Name) and node.id in names
-        return named or (isinstance(text, str) and text.startswith(PREFIX))
+        return named or (isinstance(text, str) and text.startswith(_PREFIX))
 
     def is_unset(node: ast.expr) -> bool:
         """It is None where the variables are not set."""
