@@ -7,6 +7,7 @@ import functools
 import os
 from typing import Any
 
+from gpumatrix.devices.idle_contexts import idle_contexts
 from gpumatrix.devices.nvidia import NVIDIA
 from gpumatrix.devices.vendor import optional
 
@@ -31,7 +32,7 @@ def disturbances(uuid: str) -> tuple[str, ...]:
             if library.nvmlDeviceGetCurrentClocksThrottleReasons(card) & _THROTTLE_REASONS:
                 flags.append(THROTTLED)
         # In a container NVML gives the host's process ids, so ours can only be counted.
-        if len(library.nvmlDeviceGetComputeRunningProcesses(card)) > 1:
+        if len(library.nvmlDeviceGetComputeRunningProcesses(card)) > 1 + idle_contexts(uuid):
             flags.append(FOREIGN_PROCESS)
     return tuple(flags)
 

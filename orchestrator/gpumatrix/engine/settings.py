@@ -74,6 +74,10 @@ class JobSettings:
         self._inherited = {name: os.environ[name] for name in names if name in os.environ}
         self._of = {t: self._combine(t, suites[t.suite], variants[t.variant]) for t in targets}
         self._of = {t: _with_own_artifacts(t, one, len(targets)) for t, one in self._of.items()}
+        commands = [t for t, one in self._of.items() if one.suite.command and not one.suite.setup]
+        for target in commands if len(commands) > 1 else ():
+            if _may_build(self._of[target].suite.command or "", checkout):
+                self._of[target] = self._of[target]._replace(build=digest_of(target), own_tree=True)
         builds = {one.build for one in self._of.values() if one.suite.setup}
         #: Whether the targets that build need a tree each.
         self.builds_apart = len(builds) > 1
@@ -155,6 +159,14 @@ def _with_own_artifacts(target: Target, settings: Settings, targets: int) -> Set
     if not suite.artifacts or installs_project(suite.setup or "") or not (shared or suite.setup):
         return settings
     return settings._replace(build=digest_of((settings.build, target)), own_tree=shared)
+
+
+def _may_build(command: str, checkout: Path | None) -> bool:
+    """Any command may, but for one that only tests a build folder: a copy would lack that."""
+    marks = ("CMakeCache.txt", "build.ninja")
+    patterns = [f"{folder}{mark}" for folder in ("", "*/", "*/*/") for mark in marks]
+    is_built = checkout and any(any(checkout.glob(pattern)) for pattern in patterns)
+    return not is_built or bool(re.search(r"\b(c?make|ninja|meson)\b", command))
 
 
 def _is_made_by_setup(python: str | None, checkout: Path | None) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 
 import pytest
 
+from gpumatrix.devices.idle_contexts import declare_idle
 from gpumatrix.model import controller as c
 from gpumatrix.model.messages import Told
 from gpumatrix.node.process.wire import Channel, Leaving, Spawn, Waiting
@@ -169,6 +170,7 @@ class Controller:
         specs = [spec_of(number) for number in range(self._start.numbers)]
         call_hook(config, "pytest_xdist_setupnodes", config=config, specs=specs)
         self._tree_lock.close()
+        declare_idle()
         self._files.session_started()
         self._opened = time.time()
         self._replayer, self._snapshots = Replayer(config), Snapshots(config, self._root)
@@ -226,6 +228,7 @@ class Controller:
                 self._configure(config, message)
             case c.Planned(worker, tests, collection):
                 self._load_conftests(config, collection.conftests)
+                declare_idle()
                 self._replayer.listens |= collection.listens
                 self._has_snapshots = collection.has_snapshots
                 session.testscollected = len(tests)
