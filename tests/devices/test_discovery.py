@@ -117,13 +117,15 @@ def test_amds_products_go_by_their_device_ids_and_partitions_by_their_mode(machi
         {"name": "AMD Radeon Graphics", "arch": "gfxffffffffffffffff"},
         {"name": "AMD Instinct MI300X", "device_id": "0x74a5"},
         {"name": "Radeon RX 7900 XTX", "device_id": "0x744c", "arch": "gfx1100"},
+        {"partitions": 2, "own_uuids": True},
         {"partitions": 8, "bad": True},
     ]
     machine.has(amd=cards)
     devices = discover({})
-    assert kinds(devices) == ["MI300", "MI300", "MI325X", "Radeon-RX-7900-XTX", *["MI300-CPX"] * 8]
+    assert kinds(devices[:4]) == ["MI300", "MI300", "MI325X", "Radeon-RX-7900-XTX"]
+    assert kinds(devices[4:]) == ["MI300-DPX"] * 2 + ["MI300-CPX"] * 8
     assert {device.arch for device in devices} == {"gfx942", "gfx1100"}
-    assert len({device.uuid for device in devices}) == 12  # so each has a lease of its own
+    assert len({device.uuid for device in devices}) == 14  # so each has a lease of its own
     assert health(devices[-1], {}).problems  # only the first partition has the counters
 
 

@@ -162,7 +162,7 @@ def _by_uuid(card: Card, cards: Sequence[Card]) -> Card:
 
 
 def _as_partition(smi: Any, card: Card, cards: Sequence[Card]) -> Card:
-    """Partitions share their card's UUID, and only the first knows the mode and the counters."""
+    """Partitions may share a UUID, and only a card's first knows the mode and the counters."""
     device = card.device
     if card.problem:
         return card
@@ -171,10 +171,16 @@ def _as_partition(smi: Any, card: Card, cards: Sequence[Card]) -> Card:
         card = vendor.changed(card, uuid=f"{device.uuid}/{device.index}")
     if device.arch not in _PARTITIONED:
         return card
-    siblings = alike if alike and card.aliases else [card]
-    mode = optional(lambda: smi.amdsmi_get_gpu_compute_partition(siblings[0].handle))
-    if mode not in ("SPX", *_MODE_BY_PARTITIONS.values()):
-        mode = _MODE_BY_PARTITIONS.get(len(siblings), "SPX")
-    if mode == "SPX":
+    siblings = [other for other in alike if card.aliases and other.aliases == card.aliases] or [
+        card
+    ]
+    number = optional(lambda: int(smi.amdsmi_get_gpu_kfd_info(card.handle)["current_partition_id"]))
+    # They follow each other, unless a container has been given only some.
+    first = cards[device.index - number] if number and number <= device.index else siblings[0]
+    mode = optional(lambda: smi.amdsmi_get_gpu_compute_partition(first.handle))
+    if mode not in _MODE_BY_PARTITIONS.values():
+        mode = _MODE_BY_PARTITIONS.get(len(siblings), "CPX" if number else None)
+        first = siblings[0]
+    if mode is None:
         return card
-    return vendor.changed(card, name=f"{device.name} {mode}")._replace(handle=siblings[0].handle)
+    return vendor.changed(card, name=f"{device.name} {mode}")._replace(handle=first.handle)
