@@ -10,7 +10,7 @@ _SUITE_KINDS = {"tests": "", "test": "", "testing": "", "benchmarks": ", kind: b
 _TEMPLATE = """\
 version: 1
 
-# The catalogue knows L4, H100, H200, B200, MI300 and cpu. Declare other cards by name.
+# The catalogue knows L4, H100, H200, B200, MI300, some Intel cards and cpu. Declare others by name.
 hardware:
 {hardware}
 

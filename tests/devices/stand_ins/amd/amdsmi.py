@@ -92,7 +92,8 @@ def amdsmi_get_gpu_asic_info(card):
 
 def amdsmi_get_gpu_device_uuid(card):
     _check(card)
-    return f"{card['number']:02x}{card['part'] if card.get('own_uuids') else 0:02x}74a1-0000-1000-8055-555555555555"
+    part = card["part"] if card.get("own_uuids") else 0
+    return f"{card['number']:02x}{part:02x}74a1-0000-1000-8055-555555555555"
 
 
 def amdsmi_get_gpu_compute_partition(card):
