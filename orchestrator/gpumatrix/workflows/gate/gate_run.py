@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from gpumatrix import defaults
@@ -103,7 +104,7 @@ class GateRun:
             kind=RunKind.GATE,
             base_commit=self._tree.commit,
             suites=kept if self.left_out else None,
-            first=lambda key: self._ranking(key.test),
+            first=self._order(),
             processes=self._processes,
         )
         if self._session.request.reuse:
@@ -129,6 +130,17 @@ class GateRun:
         except GpumatrixError as error:
             self._tell([Incident(IncidentKind.STOPPED, str(error), Verdict.INCOMPLETE)])
         return self._close(interrupted=False)
+
+    def _order(self) -> Callable[[ResultKey], object] | None:
+        """A lone process keeps pytest's order, and so meets every pollution that pytest would."""
+        session = self._session
+        slots = Counter[str]()
+        for device in session.devices:
+            slots[device.hardware] += device.workers
+        is_cut_short = session.request.fail_fast or any(v.check for v in session.variants.values())
+        if max(slots.values(), default=0) == 1 and not is_cut_short:
+            return None
+        return lambda key: self._ranking(key.test)
 
     def _compare(self, job: Job) -> None:
         # Each failure that proves not to be new costs a restart, so in time they are let pile up.
