@@ -24,7 +24,7 @@ _INCIDENTAL = r"""(?x)
   | \b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*
   | (?<=\.py):\d+ | (?<=\.cpp):\d+ | (?<=\.cu):\d+ | (?<=\.cc):\d+
   | (?<=localhost):\d+ | (?<=127\.0\.0\.1):\d+
-  | \b(?i:line|pid|process|port|seed)[ =]\d+ | \bcuda:\d+ | \bGPU\ \d+ | \bgw\d+
+  | \b(?i:line|pid|process|port|seed)[ =]\d+ | \b(?:cuda|xpu):\d+ | \bGPU\ \d+ | \bgw\d+
   | \bid='\d+' | \(\d+\ lines?\ hidden\) | \(\d+\ sub-exceptions?\)
   | ^Falsifying\ example:(?s:.*)                                 # Hypothesis's random input
 """

@@ -27,6 +27,7 @@ from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.runtime import _async_compile, cache
 from triton.runtime.driver import driver
 
+from gpumatrix.plugin import torch_device
 from gpumatrix.plugin.kernel_cache import take_core
 from gpumatrix.plugin.kernel_clock import now
 from gpumatrix.plugin.records import Records
@@ -215,5 +216,5 @@ def _do_without_the_device(function: Any, device: Any) -> None:
     driver.active.get_current_target = lambda: target
     driver.active.get_current_device = lambda: device
     # A project's code that asked torch and caught the error would compile another kernel.
-    if cuda := sys.modules.get("torch.cuda"):
-        vars(cuda)["_lazy_init"] = lambda: os._exit(0)
+    for module in torch_device.modules().values():
+        vars(module)["_lazy_init"] = lambda: os._exit(0)
