@@ -22,6 +22,9 @@ LANGUAGE_LOCK = threading.RLock()
 
 def interpret(kernel: Any, programs: int, arguments: Sequence[Any]) -> None:
     import numpy
+
+    # Imported while the language is replaced, the compiler would miss every later static_assert.
+    import triton.compiler.code_generator  # noqa: F401
     from triton.runtime import interpreter
 
     def patch_tensor(tensor: Any, scope: Any) -> None:
