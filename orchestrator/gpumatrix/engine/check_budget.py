@@ -44,6 +44,7 @@ class CheckBudget(Recorder):
         lanes = Counter((target.variant, target.hardware) for target in targets)
         self._left = {t: (self._seconds or 0) / lanes[t.variant, t.hardware] for t in targets}
         self._workers: dict[int, tuple[Target, float]] = {}
+        self._advanced: dict[int, float] = {}  # seconds of a worker's test that are charged already
         self._free: set[ResultKey] = set()
         self._owed: dict[Target, set[str]] = {}  # the free tests that have no result yet
         self._planned: dict[Target, int] = {}
@@ -76,7 +77,10 @@ class CheckBudget(Recorder):
             self._workers[start.worker] = start.launch.target, len(start.devices) / start.sharing
 
     def amend(self, event: m.Event) -> m.Event:
-        if isinstance(event, m.Finished):
+        if isinstance(event, m.BatchWanted) and event.test:  # asked before that test is over
+            self._charge(event.worker, event.test, event.seconds)
+            self._advanced[event.worker] = event.seconds
+        elif isinstance(event, m.Finished):
             self._charge(event.worker, event.test, event.duration)
         elif isinstance(event, m.Exited) and event.stage is m.Stage.TEST and event.subject:
             self._charge(event.worker, event.subject, event.duration)
@@ -98,6 +102,7 @@ class CheckBudget(Recorder):
     def _charge(self, worker: int, test: str, seconds: float) -> None:
         if worker in self._workers:
             target, share = self._workers[worker]
+            seconds -= self._advanced.pop(worker, 0.0)
             self._owed.get(target, set()).discard(test)
             self._left[target] -= 0 if ResultKey(target, test) in self._free else seconds * share
 

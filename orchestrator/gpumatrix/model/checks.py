@@ -34,6 +34,8 @@ CHECK_NAMES = frozenset(check.value for check in Check)
 class KernelBugError(AssertionError):
     """A check has seen a kernel do wrong. Once is proof enough, so the test is not retried."""
 
+    __module__ = "builtins"  # so pytest prints its name alone
+
 
 class Checked(NamedTuple):
     """From a worker, after each test. Without one, the test does not count as run."""

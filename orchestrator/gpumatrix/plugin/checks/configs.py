@@ -64,8 +64,8 @@ class Configs(CheckPlugin):
             decided = twin or not choices or (reports[-1].skipped and not sweep.runs)
             broken = bool(choices) and _is_broken(item)
             again = not (decided or broken) and sweep.goes_on(passed or reports[-1].skipped)
-            # What the test shares with others stays, and all of its own is made anew.
-            after = item.parent if again else nextitem
+            # For a test that follows itself, the worker tears down only what is its own.
+            after = item if again else nextitem
             reports.append(call_and_report(item, "teardown", log=False, nextitem=after))
             if hasattr(item, "_request"):
                 item._request, item.funcargs = False, None

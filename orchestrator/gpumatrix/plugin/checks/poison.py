@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable, Generator
@@ -63,8 +64,6 @@ class Poison(CheckPlugin):
         item.runtest()
 
     def inspect(self) -> Found | None:
-        if self._zones is None:
-            return None
         damage, allocations = list(dict.fromkeys(self._damage())), self._allocations
         for device in self._devices - self._problems.keys():
             self._problems[device] = self._plant(device)
@@ -77,9 +76,8 @@ class Poison(CheckPlugin):
         return Found("\n".join(damage[:_MOST_NAMED])) if damage else None
 
     def _damage(self) -> list[str]:
-        assert self._zones is not None
         try:
-            return self._zones.damage()
+            return self._zones.damage() if self._zones else []
         except RuntimeError as error:
             self.cannot_vouch(f"the guard zones could not be read: {error}")
             return []
@@ -102,21 +100,28 @@ class Poison(CheckPlugin):
         return "" if caught else f"it missed its planted bug on {device}"
 
     def _install(self) -> None:
+        try:
+            self._replace_factories()
+        except (AttributeError, ImportError) as error:  # the project's import must succeed
+            self._problems[None] = f"this torch lacks what it needs: {error}"
+
+    def _replace_factories(self) -> None:
         torch = self._torch = sys.modules["torch"]
-        if not hasattr(torch, "UntypedStorage"):  # whatever is called torch, its import succeeds
-            return
-        self._zones = GuardZones(torch)
+        zones = GuardZones(torch)  # with the factories as they are
         # `with torch.device(...)` knows the factories by identity, from its first use on.
-        constructors = __import__("torch.utils._device", fromlist=["_"])._device_constructors()
+        constructors = importlib.import_module("torch.utils._device")._device_constructors()
+        script = importlib.import_module("torch.jit._builtins")
         for name in (*_EMPTY, *_FILLED):
             owner = torch.Tensor if name.startswith("new_") else torch
             original = getattr(owner, name)
             setattr(owner, name, self._factory(original, name in _FILLED))
             if original in constructors:
                 constructors.add(getattr(owner, name))
+            if operator := script._find_builtin(original):
+                script._register_builtin(getattr(owner, name), operator)
         for name in ("resize_", "resize_as_"):
             setattr(torch.Tensor, name, self._resizer(getattr(torch.Tensor, name)))
-        self._empty = torch.empty
+        self._empty, self._zones = torch.empty, zones
 
     def _factory(self, original: Callable[..., Any], has_values: bool) -> Callable[..., Any]:
         is_compiling = self._torch.compiler.is_compiling

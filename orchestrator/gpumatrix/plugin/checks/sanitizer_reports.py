@@ -43,7 +43,9 @@ class Reports:
 
     def take(self) -> tuple[Found | None, str]:
         """The bugs so far, and whatever else the tool has complained of."""
-        if not any(PLANTED in line for line in self._lines):  # of which more may be coming
+        # The rest of a planted bug's report may be on its way, even its kernel's name.
+        unnamed = len(self._lines) == 1 and self._lines[0].startswith("Invalid")
+        if not (unnamed or any(PLANTED in line for line in self._lines)):
             self._close()
         bugs, troubles = self._bugs, self._troubles
         self._bugs, self._troubles = {}, []
