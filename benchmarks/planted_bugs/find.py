@@ -84,7 +84,9 @@ def run_variants(variants, folder, options):
         results += told["results"]
         for incident in told["incidents"]:
             if incident["kind"] != "pytest_output":
-                print(f"{incident['kind']}: {incident['message']}\n{incident['log'][-600:]}".strip())
+                print(
+                    f"{incident['kind']}: {incident['message']}\n{incident['log'][-600:]}".strip()
+                )
     (folder / "output.txt").write_text(output)
     return {(result["test"].rpartition("::")[2], result["variant"]): result for result in results}
 

@@ -1,6 +1,6 @@
 """Sound uses of torch that poison must not disturb, on a GPU where there is one.
 
-    gpumatrix run habits.py --variant default,poison
+gpumatrix run habits.py --variant default,poison
 """
 
 import copy

@@ -287,6 +287,8 @@ class BatchWanted(NamedTuple):
     """A worker has begun all that it was given."""
 
     worker: int
+    test: str | None = None  # the one whose teardown it is at
+    seconds: float = 0.0  # that this test has taken so far
 
 
 class Returned(NamedTuple):

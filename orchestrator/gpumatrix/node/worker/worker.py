@@ -137,6 +137,7 @@ class Worker:
         )
         self.records = Records(spawn.start.instructions, Path(spawn.cache))
         self._next: list[_Case | None] = []
+        self._running: tuple[str | None, float] = (None, 0.0)  # a test, and its start
         self._maxfail = 0
         self._skipped = False
         self._collection_began = 0.0
@@ -281,7 +282,9 @@ class Worker:
         tally = self._tally = Tally()
         self._stand_in = _any_other(item, self._session.items)
         failures = self._session.testsfailed
+        self._running = (case.test, clock)
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._stand_in)
+        self._running = (None, 0.0)
         tally.close(self._session.testsfailed - failures)
         fault = self._check_device(item)
         outcome, message = tally.outcome, tally.message
@@ -326,7 +329,8 @@ class Worker:
                 if read(self._tokens, 1):
                     test, mark = self._batch.popleft()
                     return _Case(test, self._collection.find(test, mark))
-            self._send(BatchWanted(self._id))
+            running, began = self._running
+            self._send(BatchWanted(self._id, running, _CLOCKS[0]() - began if running else 0.0))
             if not self._await_batch():
                 return None
 
