@@ -1,6 +1,5 @@
 """--check-budget, with the simulated compute-sanitizer of stand_in.py."""
 
-import json
 import subprocess
 
 import pytest
@@ -64,9 +63,9 @@ def test_the_test_nearest_the_change_goes_before_one_never_checked(nights):
 def test_what_was_left_out_is_said_and_the_night_is_history(nights, shared_project):
     assert "left out 2 of 3 tests" in nights[2].out
     assert not nights[2].report["run"]["partial"]
-    history = shared_project.run("--json", "-", command="history")
-    told = json.dumps(json.loads(history.out))
-    assert "test_two" not in told and "test_one" not in told, history
+    history = shared_project.run(command="history")
+    assert history.code == 0, history
+    assert "test_two" not in history.out and "test_one" not in history.out, history
 
 
 def test_the_order():

@@ -10,7 +10,8 @@ import os
 import stand_in
 
 def test_before():
-    assert os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] == os.environ["GPUMATRIX_EXACT_LINES"] == "1"
+    assert os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] == "1"
+    assert os.environ["GPUMATRIX_EXACT_LINES"] == "1"
 
 def test_bug():
     for thread in range(3):
