@@ -86,7 +86,8 @@ def cases_of(records: Sequence[Recorded], sources: Mapping[str, KernelSource]) -
     launches: dict[tuple[KernelId, str, str, Variables], list[tuple[Recorded, Config]]]
     launches = defaultdict(list)
     timed: dict[tuple[KernelId, str], set[Config]] = defaultdict(set)
-    for kernel, uses in _by_kernel(records).items():
+    by_kernel = _by_kernel(records)
+    for kernel, uses in by_kernel.items():
         varied = _varied(uses)
         for use in uses:
             if not (source := sources[use.specialisation.functions]).problem:
@@ -103,7 +104,8 @@ def cases_of(records: Sequence[Recorded], sources: Mapping[str, KernelSource]) -
         configs = set(listed or (own if source.is_pruned else timed[key[:2]]))
         won = [config for use, config in launch if Autotune.RECORDED in use.policies]
         ordered = sorted(configs, key=lambda config: (config not in won, _demand(config)))
-        is_whole = listed or not source.is_tuned or any(u.autotune is Autotune.FULL for u in uses)
+        seen = uses if source.is_pruned else by_kernel[key[0]]
+        is_whole = listed or not source.is_tuned or any(u.autotune is Autotune.FULL for u in seen)
         tests = frozenset(use.test for use in uses)
         recorded = uses[0].specialisation
         cases.append(Case(*key, frozenset(configs), (*ordered,), bool(is_whole), recorded, tests))

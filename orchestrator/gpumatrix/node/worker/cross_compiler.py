@@ -23,7 +23,6 @@ from gpumatrix.model.compiled import Build, Card, CompileChoices, ReadSources, S
 from gpumatrix.node.process import reaper
 from gpumatrix.plugin.triton.support import unmet
 
-_NICENESS = 10
 _LONGEST_COMPILATION = 600
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)
 _KEPT_SECONDS = 30 * 86400
@@ -35,7 +34,6 @@ _ANY_ERROR = re.compile(r"\berror: (.{1,300})")
 def main() -> None:
     """``FILE``, in the tree's root. The answer replaces the pickled question in it."""
     reaper.die_with_parent()
-    os.nice(_NICENESS)
     file, root = Path(sys.argv[1]), Path.cwd()
     version = importlib.import_module("triton").__version__
     from gpumatrix.plugin.triton import ahead, declarations

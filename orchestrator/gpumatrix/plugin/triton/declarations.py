@@ -44,8 +44,8 @@ def definitions_in(files: Iterable[str], root: Path) -> dict[Definition, str]:
     for file in files:
         for name, node in _functions_in(root / file):
             if rebuild.kind_of(node):
-                key = Definition(file, name)
-                found[key] = text_digest(found.get(key, "") + ast.dump(node))
+                key, parts = Definition(file, name), [node.args, *node.body]
+                found[key] = text_digest("".join([found.get(key, ""), *map(_dump, parts)]))
     return found
 
 

@@ -29,6 +29,7 @@ _SMALL_BUFFER = ["tt.pointer_range", 32]
 _LONGEST_PROBLEM = 600
 # Triton's autotuner leaves out a config that raises one of these, and ends on any other error.
 _SKIPPED_BY_TUNER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+_ASSEMBLER_ERROR = re.compile(r"line \d+; error +: (.*)")
 _PRODUCT = re.compile(r"\btt\.dot(_scaled)?\b")
 _INSTRUCTION = re.compile(r"^\t[@a-z]", re.MULTILINE)
 _MATRIX = re.compile(r"\b(mma\.s|wgmma\.mma|tcgen05\.mma|v_mfma|v_smfmac|v_wmma)")
@@ -150,6 +151,7 @@ def _cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     text = getattr(error, "error_message", None) or str(error)
+    text = "; ".join(dict.fromkeys(_ASSEMBLER_ERROR.findall(text))) or text
     return clean(f"{type(error).__name__}: {' '.join(text.split())}"[:_LONGEST_PROBLEM], 1000)
 
 

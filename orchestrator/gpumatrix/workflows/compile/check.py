@@ -203,7 +203,10 @@ def _had(base: Side, head: Side, kernel: KernelId) -> bool:
 
 def _unbuilt(head: Side, base: Side) -> Iterator[Remark]:
     """Kernels that the head has, and for which no record will do."""
-    covered = {each for source in head.sources.values() for each in source.functions}
+    # A module may define a function twice, for two cards. The records have only one of them.
+    olds = {source.content for source in base.sources.values()}
+    news = (source for source in head.sources.values() if source.content not in olds)
+    covered = {each for source in news for each in source.functions}
     for functions, record in head.versions.items():
         if (source := head.sources[functions]).problem and not source.is_gone:
             remark = _unchecked(record.kernel, f"cannot be rebuilt: {source.problem}")
@@ -213,8 +216,8 @@ def _unbuilt(head: Side, base: Side) -> Iterator[Remark]:
     for definition, digest in head.definitions.items():
         if definition not in covered and base.definitions.get(definition) != digest:
             file, name = definition
-            message = f"`{name}` in {file} is new or changed, and no record has it; a test must "
-            yield Remark(RemarkKind.NOT_CHECKED, f"{file}::{name}", None, f"{message}launch it")
+            message = f"`{name}` in {file} is new or changed, and no recorded kernel "
+            yield Remark(RemarkKind.NOT_CHECKED, f"{file}::{name}", None, f"{message}uses it")
 
 
 def _unchecked(kernel: KernelId, predicate: str) -> Remark:
