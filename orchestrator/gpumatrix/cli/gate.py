@@ -77,7 +77,6 @@ def gate(
     """Block what the working tree has broken or slowed since its merge base with REV."""
     from gpumatrix.engine import Session
     from gpumatrix.report.progress import progress_for
-    from gpumatrix.workflows.compile.recording import cards_of
     from gpumatrix.workflows.gate.installs import refuse_installing_setup
     from gpumatrix.workflows.gate.repository import Repository
 
@@ -91,7 +90,10 @@ def gate(
     commit = repository.merge_base(base)
     session = Session(request, progress_for())
     refuse_installing_setup(session.suites.values())
-    cards_of(session.matrix, run_options.names(compile_for), "--compile-for")
+    if compile_for:  # a wrong name is refused before the pool starts
+        from gpumatrix.workflows.compile.recording import cards_of
+
+        cards_of(session.matrix, run_options.names(compile_for), "--compile-for")
     with session:
         from gpumatrix.report.gate_github import announce
         from gpumatrix.workflows.gate.gate_run import GateRun
