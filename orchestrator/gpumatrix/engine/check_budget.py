@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from gpumatrix.engine.git import git
@@ -13,7 +13,7 @@ from gpumatrix.engine.nearness import Likelihood, Ranking
 from gpumatrix.engine.recorders import JobContext, Recorder
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.matrix import Matrix, Profile
-from gpumatrix.model import Incident, IncidentKind, Result, ResultKey, Target
+from gpumatrix.model import Incident, IncidentKind, Result, ResultKey, Target, Track
 from gpumatrix.model import messages as m
 from gpumatrix.text import count
 
@@ -52,18 +52,23 @@ class CheckBudget(Recorder):
 
     def rank(self, target: Target, tests: Sequence[str]) -> Callable[[str], object] | None:
         """The order of a target's tests, if it has a budget."""
-        from gpumatrix.store.check_queries import last_checks
+        from gpumatrix.store.check_queries import LastCheck, last_checks, previous_run
 
-        store, first = self._context.store, self._context.job.first
-        if target not in self._left or store is None:
+        store, run_id, first = self._context.store, self._context.run_id, self._context.job.first
+        if target not in self._left or store is None or run_id is None:
             return None
         last = last_checks(store, target, self._context.simulated)
+        previous = previous_run(store, target, Track.of(store.run(run_id)))
+        # A gate may have passed such a test since, on a branch that was never merged.
+        for result in store.results(previous, fails_run=True) if previous else ():
+            if result.target == target and previous:
+                last[result.test] = LastCheck(previous, failed=True)
         self._owed[target] = {test for test in tests if test in last and last[test].failed}
         self._free |= {ResultKey(target, test) for test in self._owed[target]}
         self._planned[target] = len(tests)
         if first:  # a gate knows its change
             return lambda test: priority(first(ResultKey(target, test)), last.get(test))
-        ranking = Ranking(self._context.request.root, self._changed_since(last), ())
+        ranking = Ranking(self._context.request.root, self._changed_since(previous), ())
         return lambda test: priority(ranking(test), last.get(test))
 
     def spent(self) -> Iterator[tuple[Target, str]]:
@@ -106,12 +111,11 @@ class CheckBudget(Recorder):
             self._owed.get(target, set()).discard(test)
             self._left[target] -= 0 if ResultKey(target, test) in self._free else seconds * share
 
-    def _changed_since(self, last: Mapping[str, LastCheck]) -> list[str]:
-        """The files that differ from the commit of the latest check, or else from HEAD."""
+    def _changed_since(self, run_id: int | None) -> list[str]:
+        """The files that differ from that run's commit, or else from HEAD."""
         store, root = self._context.store, self._context.request.root
         with contextlib.suppress(GpumatrixError):  # no git, or the run or its commit is gone
-            latest = max((check.run_id for check in last.values()), default=None)
-            commit = (store and latest and store.run(latest).commit) or "HEAD"
+            commit = (store.run(run_id).commit if store and run_id else None) or "HEAD"
             changed = git(root, "diff", "--name-only", "--relative", "-z", commit, "--")
             _log.info("%d files have changed since %s", changed.count("\0"), commit)
             return changed.split("\0")[:-1]

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from sqlalchemy import and_, select
+from sqlalchemy import and_, func, select
 
-from gpumatrix.model import Target
+from gpumatrix.model import Target, Track
 from gpumatrix.store import rows
 from gpumatrix.store.store import Store
-from gpumatrix.store.tables import durations, results, tests
+from gpumatrix.store.tables import durations, results, runs, tallies, tests
+from gpumatrix.store.track_queries import in_history
 
 
 class LastCheck(NamedTuple):
     run_id: int
     failed: bool
+
+
+def previous_run(store: Store, target: Target, track: Track) -> int | None:
+    """The latest run in the track's history that had the target."""
+    suite, variant, hardware = map(rows.safe, target)
+    t = tallies.c
+    query = select(func.max(runs.c.id)).join_from(runs, tallies, t.run_id == runs.c.id)
+    has_target = (t.suite == suite, t.variant == variant, t.hardware == hardware)
+    with store.reading() as connection:
+        found = connection.scalar(query.where(in_history(track), *has_target))
+    return None if found is None else int(found)
 
 
 def last_checks(store: Store, target: Target, simulated: bool) -> dict[str, LastCheck]:
