@@ -3,7 +3,7 @@
     python benchmarks/other_cards.py FLA STORE [--only NAME ...]
 
 FLA is a git checkout of flash-linear-attention 0.5.2, and STORE has a run of its tests on an H100,
-as `gpu_minutes.py` makes one. The checkout is cloned, and not changed. No GPU is needed: all is
+such as `gpu_minutes.py` makes. The checkout is cloned, and not changed. No GPU is needed: all is
 compiled, not run. It exits with 1 if a change's findings are not exactly the expected ones.
 """
 

@@ -29,6 +29,8 @@ def cards_of(matrix: Matrix, names: Iterable[str], option: str) -> list[Card]:
         name = matrix.hardware_name(text) or next(by_arch, "")
         if name not in gpus:
             raise UsageError(f"{option}: no GPU is called {text!r}", choices_hint(text, gpus))
+        if gpus[name].vendor not in (None, "nvidia", "amd"):
+            raise UsageError(f"{option}: cannot compile for {name}, only for NVIDIA and AMD GPUs")
         arch, shared = gpus[name].arch or "", gpus[name].shared_memory_kib
         if not (shared and re.fullmatch(r"sm_\d+|gfx\w+", arch)):
             hint = f"give `hardware.{name}` an `arch`, such as sm_80, and its `shared_memory_kib`"
