@@ -14,6 +14,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Suite
 from gpumatrix.model import Device, Incident, IncidentKind, Result, ResultKey, Target
 from gpumatrix.model.autotune import Autotune
+from gpumatrix.model.checks import Check
 from gpumatrix.model.fingerprint import Difference, listed
 from gpumatrix.model.kernels import Unsupported
 from gpumatrix.model.messages import Launch
@@ -115,6 +116,8 @@ class AutotuneRecorder(Recorder):
         return {} if launch.autotune is Autotune.FULL else {POLICY.name: str(launch.autotune)}
 
     def take(self, launch: Launch, device: Device, record: object) -> None:
+        if launch.check is Check.CONFIGS:
+            return  # it makes the choices itself, and says what it could not reach
         if isinstance(record, Timed) and not launch.check:  # which distorts the timings
             winner = Winner(_card(device), launch.target.variant, *record.key, record.config)
             self._found.append(winner)

@@ -58,6 +58,7 @@ class CheckRecorder(Recorder):
             return event
         launch, reports = self._launches[event.worker], self._reports.pop(event.worker, [])
         assert launch.check is not None
+        event = event._replace(measurements=())  # a time under a check means nothing
         lane = self._lanes.setdefault(launch.target._replace(suite=""), _Lane(launch.check))
         if subject := next((report.subject for report in reports if report.subject), None):
             lane.has_checked = True
