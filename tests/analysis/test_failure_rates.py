@@ -166,3 +166,17 @@ def test_known_flakes_leave_more_of_alpha_to_the_others():
     questions = [Question(key(n), [BUSY], [PASS], known_flake=n > 0) for n in range(6)]
     risks = [case.suspect.risk for case in Reruns(questions, 0.01).cases.values()]
     assert (sum(risks), risks[0]) == pytest.approx((0.01, 0.005))
+
+
+def test_a_sample_that_proves_old_does_not_leave_the_others_blocked():
+    """Each side's first two attempts happened to repeat a number that is random."""
+    rng = random.Random(0)
+
+    def off(n):
+        return Attempt(Outcome.FAILED, 0.01, message=f"assert {n} == 0")
+
+    def side(times, setting):
+        return [off(rng.choice([3, 5])) for _ in range(times)]
+
+    questions = [Question(key(n), [off(3)] * 2, [off(5)] * 2, "one cause") for n in range(30)]
+    assert settle(questions, side, side)[0] == {OLD: 30}

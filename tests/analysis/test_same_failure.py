@@ -99,3 +99,28 @@ def test_how_much_memory_was_free_does_not_count():
     one, other = (failed(f"OutOfMemoryError: CUDA out of memory. {n} MiB free") for n in (3, 900))
     assert one.failure.kind is FailureKind.OUT_OF_MEMORY
     assert fails_like(one, [other, other])
+
+
+def test_a_comparison_of_other_arrays_is_another_failure():
+    def off_in(elements):
+        with pytest.raises(AssertionError) as raised:
+            np.testing.assert_allclose(np.ones(elements), np.zeros(elements))
+        return failed(f"AssertionError: {raised.value}")
+
+    assert not fails_like(off_in(16), [off_in(200)] * 2)  # an earlier turn of the loop
+    assert fails_like(off_in(16), [off_in(200), off_in(100)])  # a random shape
+
+
+@pytest.mark.parametrize("where", ["k.cuh:{0}", "k.cu({0})", "k.py:{0}:{0}", "k.h:{0}"])
+def test_a_compilers_lines_may_move(where):
+    one, other = (failed(f"RuntimeError: {where.format(line)}: no wgmma") for line in (7, 31))
+    assert fails_like(one, [other, other])
+
+
+def test_lines_may_move_in_a_triton_kernel():
+    def error(before, line):
+        excerpt = ["def k(x):", *["    # a comment"] * before, f"    {line}", "    ^"]
+        return failed("\n".join([f"CompilationError: at {before + 2}:4:", *excerpt, "no fp8"]))
+
+    assert fails_like(error(3, "tl.dot(a, b)"), [error(0, "tl.dot(a, b)")] * 2)
+    assert not fails_like(error(0, "tl.load(a)"), [error(0, "tl.dot(a, b)")] * 2)

@@ -115,7 +115,8 @@ def test_it_is_told_once_with_its_cause(ran, suite, kind, effect, words):
 
 
 def test_what_the_hook_printed_is_kept(ran):
-    assert "7 buffers leak" in told(ran, "worker_status")[0]["log"]
+    message = told(ran, "worker_status")[0]["message"]
+    assert message.endswith(" in pytest_sessionfinish, worker_status/conftest.py\n7 buffers leak")
 
 
 def test_an_expected_failure_is_none_to_the_controller(ran):

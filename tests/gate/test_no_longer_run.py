@@ -16,6 +16,8 @@ TESTS = """
     def test_old_skip(): pytest.skip("never")
     def test_ruled_out(): pass
     def test_deselected(): pass
+    def test_new_xfail(): lib.SIDE == "head" and pytest.xfail("unsupported")
+    def test_old_xfail(): pytest.xfail("never")
 """
 IMPORTING = "import lib, pytest\npytest.importorskip('os' if lib.SIDE == 'base' else 'absent')\n"
 
@@ -28,7 +30,7 @@ def suites(args=(), hardware=("L4", "B200")):
     unit = {"paths": ["unit"], "args": args, "hardware": ["L4"]}
     return {
         "unit": unit,
-        "wide": {"paths": ["wide"], "hardware": hardware},
+        "wide": {"paths": ["wide", "unit/test_twice.py"], "hardware": hardware},
         "off": {"paths": ["off"], "hardware": ["L4"]},
     }
 
@@ -41,6 +43,7 @@ def ran(shared_project):
         "unit/test_gone.py": one_test("test_deleted"),
         "unit/test_idle.py": one_test("test_deleted_skip", "pytest.skip()"),
         "unit/test_here.py": one_test("test_moved"),
+        "unit/test_twice.py": one_test("test_deselected_in_one_suite"),
         "wide/test_w.py": one_test("test_wide"),
         "off/test_o.py": one_test("test_off"),
     }
@@ -59,8 +62,9 @@ def ran(shared_project):
 
 def test_each_way_of_running_less_is_a_finding(ran):
     lost = ["test_new_skip", "test_ruled_out", "test_deselected", "test_import", "test_deleted"]
-    assert findings(ran, "L4") == dict.fromkeys([*lost, "test_off"], "no_longer_run"), ran
-    assert findings(ran, "B200") == {"test_wide": "no_longer_run"}
+    lost += ["test_off", "test_new_xfail", twice := "test_deselected_in_one_suite"]
+    assert findings(ran, "L4") == dict.fromkeys(lost, "no_longer_run"), ran
+    assert findings(ran, "B200") == dict.fromkeys(["test_wide", twice], "no_longer_run")
 
 
 def test_a_change_cannot_turn_the_key_off_for_its_own_gate(ran):

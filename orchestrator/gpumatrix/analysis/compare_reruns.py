@@ -44,6 +44,7 @@ def conclude(case: Case, head: Result, base: Result) -> Finding:
         return finding(FindingKind.INCONCLUSIVE, head, "\n".join(lines))
     if answer is Answer.GONE:
         lines[-1] = f"it has not failed so again: {rates}"
+        lines.append("the base has not shown this failure, so it may be a new and rare one")
     return finding(FindingKind.FLAKY, head, "\n".join(lines))
 
 

@@ -55,7 +55,8 @@ class Case:
     setting: Setting | None
     parked: bool = False
     replayed: bool = False
-    varies: bool = False  # a test with the same cause has both passed and failed on one side
+    varies: bool = False  # a test with the same cause has not kept to its first answer
+    at_first: Answer = Answer.OPEN  # what its attempts said before the reruns
 
     @property
     def answer(self) -> Answer:
@@ -97,8 +98,9 @@ class Reruns:
         for alike in self._by_cause.values():
             seen: Counter[Answer] = Counter()
             for case in sorted(alike, key=lambda case: case.suspect.seconds):
-                seen[steady := case.suspect.steady_answer] += 1
-                case.parked = seen[steady] > _SAMPLE
+                case.at_first = case.suspect.steady_answer
+                seen[case.at_first] += 1
+                case.parked = seen[case.at_first] > _SAMPLE
         self.rounds = 0
 
     def batches(self, seconds: float) -> list[Batch]:
@@ -134,11 +136,12 @@ class Reruns:
                 case.parked = True  # the process does not get as far as the test
 
     def _waiting(self) -> Iterator[tuple[float, Case]]:
-        """A sample speaks for the others of its cause, while none of it both passes and fails."""
+        """A sample speaks for the others of its cause, while all of it keeps its first answer."""
         for alike in self._by_cause.values():
             unsteady = [case for case in alike if case.suspect.steady_answer is Answer.OPEN]
+            revised = {c.at_first for c in alike if c.suspect.steady_answer is not c.at_first}
             for case in alike:
-                case.varies = bool(unsteady)
+                case.varies = bool(unsteady) or (case.parked and case.at_first in revised)
                 if self._steady_only and case.suspect.steady_answer is Answer.OPEN:
                     continue
                 if case.needs_replay and not case.parked:

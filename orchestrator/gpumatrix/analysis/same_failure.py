@@ -117,6 +117,9 @@ def _far_worse(ours: _Side, theirs: _Side) -> bool:
     sizes, known = ([one.size for one in side if one.size] for side in (ours, theirs))
     if not (sizes and known):
         return bool(sizes) != bool(known)
+    shapes = {old.elements for old in known}
+    if len(known) > 1 and len(shapes) == 1 and shapes.isdisjoint(size.elements for size in sizes):
+        return True  # other arrays were compared, as in another turn of a loop
     steady = len(known) > 1 and len(set(known)) == 1
     return any(all(_exceeds(size, old, steady) for old in known) for size in sizes)
 

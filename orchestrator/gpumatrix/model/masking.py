@@ -1,7 +1,7 @@
 """Takes a failure's message apart: its words, its numbers and the size of the error.
 
 What differs between two processes or two checkouts that go wrong in the same way is left out.
-This is the one place that knows how NumPy, torch and pytest word their comparisons.
+This is the one place that knows how NumPy, torch, Triton and pytest word their failures.
 """
 
 from __future__ import annotations
@@ -22,7 +22,9 @@ _INCIDENTAL = r"""(?x)
   | \b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}\b           # a hash or a UUID
   | (?<![a-z])tmp[a-z0-9_]{8}(?![a-z0-9]) | (?<=/)\w*[a-z0-9_]{8}(?=\.tmp\b)
   | \b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*
-  | (?<=\.py):\d+ | (?<=\.cpp):\d+ | (?<=\.cu):\d+ | (?<=\.cc):\d+
+  | (?: (?<=\.[ch]) | (?<=\.py) | (?<=\.c[cu]) | (?<=\.[ch]pp) | (?<=\.cuh) | (?<=\.hip) )
+    (?: :\d+(?::\d+)? | \(\d+\) )                                # a line, and its column
+  | ^at\ \d+:\d+:\n(?:.*\n){0,12}?(?=.*\n\ *\^$)                 # Triton's lines before a fault
   | (?<=localhost):\d+ | (?<=127\.0\.0\.1):\d+
   | \b(?i:line|pid|process|port|seed)[ =]\d+ | \b(?:cuda|xpu):\d+ | \bGPU\ \d+ | \bgw\d+
   | \bid='\d+' | \(\d+\ lines?\ hidden\) | \(\d+\ sub-exceptions?\)

@@ -11,6 +11,7 @@ from gpumatrix.engine.plan import make_plan
 from gpumatrix.engine.targets import choose_targets
 from gpumatrix.errors import UsageError
 from gpumatrix.model import Finding, FindingKind, Outcome, Result, ResultKey, Run, Target
+from gpumatrix.store.gate_queries import results_for
 from gpumatrix.text import first_line
 from gpumatrix.workflows.gate.base import Base
 
@@ -24,7 +25,7 @@ class LostTests:
     def __init__(
         self, session: Session, base: Base, run: Run, elsewhere: Collection[ResultKey] = ()
     ) -> None:
-        self._session, self._base, self._elsewhere = session, base, elsewhere
+        self._session, self._base, self._run = session, base, run
         self._plan = session.store.plan(run.id)
         self._renamed = {
             name: [n for n, ours in session.variants.items() if replace(old, name=n) == ours]
@@ -33,7 +34,8 @@ class LostTests:
         }
         self._skipped: dict[ResultKey, Result] = {}
         self._files: dict[ResultKey, Result] = {}  # those that could not be collected
-        self._kept = set(map(_wherever, elsewhere))
+        self._given_up: list[ResultKey] = []  # expected to fail, and by no rule
+        self._kept = set(elsewhere)
         self._added = Counter(_by_name(key) for key in elsewhere if key not in base.gpus)
         for result in session.store.results(run.id, with_attempts=False):
             if "::" not in result.test:
@@ -41,15 +43,27 @@ class LostTests:
             if result.outcome is Outcome.SKIPPED and not result.is_left_out:
                 self._skipped[result.key] = result
             else:
-                self._kept.add(_wherever(result.key))
+                self._kept.add(result.key)
                 self._added[_by_name(result.key)] += result.key not in base.gpus
+            if result.outcome is Outcome.XFAILED and not result.rule and result.reused is None:
+                self._given_up.append(result.key)
+        # A suite that had a test before does not stand in for another that has lost it.
+        self._moved = {_wherever(key) for key in self._kept if key not in base.gpus}
 
     def findings(self, left_out: Collection[str]) -> list[Finding]:
         """``left_out`` are the suites that no changed path affects."""
         base = self._base
         lost = {key: why for key in base.gpus if (why := self._why(key))}
         found = self._confirmed(lost, base.tree.job)
-        return [*found, *self._of_dropped_targets(left_out)]
+        return [*found, *self._newly_expected(), *self._of_dropped_targets(left_out)]
+
+    def _newly_expected(self) -> Iterator[Finding]:
+        """An ``xfail`` mark or call hides a test as well as a skip does."""
+        heads = results_for(self._session.store, self._run.id, self._given_up)
+        for head, base in zip(heads, self._base.glance(heads).values(), strict=True):
+            if base and base.outcome is Outcome.PASSED:
+                why = f"it passes on the base, and is now expected to fail{_by(head)}"
+                yield Finding.about(head.key, FindingKind.NO_LONGER_RUN, why)
 
     def _why(self, key: ResultKey) -> str | None:
         """Why the head has not run one of the base's tests, if it has not."""
@@ -72,8 +86,8 @@ class LostTests:
         """An id may hold the path of its tree, and a variant may have got another name."""
         test = key.test.replace(str(self._base.tree.root), str(self._session.request.root))
         names = key.target.variant, *self._renamed.get(key.target.variant, ())
-        places = (key.target._replace(variant=name) for name in names)
-        return any(_wherever(ResultKey(place, test)) in self._kept for place in places)
+        keys = (ResultKey(key.target._replace(variant=name), test) for name in names)
+        return any(each in self._kept or _wherever(each) in self._moved for each in keys)
 
     def _confirmed(self, lost: dict[ResultKey, str], job: Job) -> Iterator[Finding]:
         """Leave out what the base skips as well."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from collections.abc import Callable, Generator
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import pytest
 
 from gpumatrix.model.controller import SessionFailure, StopWanted
+from gpumatrix.node.worker.controller.exit_status import StatusSetters
 from gpumatrix.plugin.output import LOG_LIMIT, MESSAGE_LIMIT
+from gpumatrix.plugin.places import Call, place_of
 from gpumatrix.text import clean
 
 
@@ -19,6 +22,7 @@ class Endings:
     def __init__(self, root: str, tell: Callable[[SessionFailure | StopWanted], None]) -> None:
         self._root, self._tell = root, tell
         self._explained = False
+        self._setters: StatusSetters | None = None
         #: The test that is running.
         self.test: str | None = None
 
@@ -36,14 +40,29 @@ class Endings:
         """``status`` is pytest's, or 0 if the tests' outcomes account for it."""
         if status and not self._explained:
             message = f"a hook or a plugin made pytest exit with status {status}"
-            self._tell(SessionFailure(message))
+            for how in (self._setters and self._setters.describe()) or [""]:
+                self._tell(self.failure(f"{message}\n{how}".strip()))
 
     def on_exception(self, error: BaseException) -> None:
         """One that came out of pytest itself, as those of its last hooks do."""
-        inner = getattr(error, "exceptions", None) or [error]
-        what = "".join(traceback.format_exception_only(inner[0])).strip().partition("\n")[0]
         log = "".join(traceback.format_exception(error))
-        self._tell(self.failure(f"pytest failed at the end of its session: {what}", log))
+        for inner in getattr(error, "exceptions", None) or [error]:
+            message = f"pytest failed at the end of its session: {self.words_of(inner)}"
+            self._tell(self.failure(message, log))
+
+    def words_of(self, error: BaseException) -> str:
+        """Its whole message, and the project's statement that raised it."""
+        stack = [
+            Call(frame.f_code.co_filename, line or 0, frame.f_code.co_name)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename.startswith(f"{self._root}/")
+        ]
+        where = [f"at `{one.statement}` in {one.function}" for one in place_of(stack, [self._root])]
+        return "\n".join(["".join(traceback.format_exception_only(error)).strip(), *where[-1:]])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._setters = StatusSetters(session, self._root)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if isinstance(excinfo.value, pytest.exit.Exception):
@@ -61,7 +80,8 @@ class Endings:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
         try:
-            return (yield)
+            with self._setters.listening() if self._setters else contextlib.nullcontext():
+                return (yield)
         except pytest.exit.Exception as exit:
             if exit.returncode:
                 self._explained = True
