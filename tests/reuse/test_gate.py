@@ -10,12 +10,15 @@ FILES = {
         profiles:
           nightly: {record_inputs: true}
           gate: {reuse: true, autotune: recorded}
+        rules:
+          - {id: mul, tests: "*test_mul", unless: {marker: filterwarnings}, expect: skip, reason: x}
     """,
     "lib.py": "def add(a, b):\n    return a + b\n\ndef mul(a, b):\n    return a * b\n",
     "test_add.py": "import lib\ndef test_add(): assert lib.add(2, 3) == 5",
     "test_mul.py": """
         import ctypes, lib, pytest
 
+        @pytest.mark.filterwarnings("default")
         def test_mul(): assert lib.mul(2, 3) == 6
         def test_skipped(): pytest.skip("not here")
         def test_unseen(): assert ctypes.CDLL(None).access(b"$NOTES/broken", 0)
@@ -59,6 +62,7 @@ def test_with_no_changed_input_no_device_is_leased(repo):
     assert (gated.code, ran(gated)) == (0, set()), gated
     assert {result["reused"] for result in gated.results} == {1}
     assert gated.outcomes()["test_skipped"] == gated.outcomes()["test_absent.py"] == "skipped"
+    assert gated.outcomes()["test_mul"] == "passed"  # though no process has seen its marker
     assert "5 of 5 results reused from run 1" in gated.out
     assert "is ours" not in gated.err
 

@@ -102,10 +102,11 @@ class RulePolicy:
         self._buffer.plan(target, [test.id for test in tests], len(remaining))
         runnable = []
         for test in remaining:
-            if self._skips(test, facts):
-                self.settle(Settled(target, test, Outcome.SKIPPED))
-            elif test.id in standing:
+            # A reused test may not have been collected, and then no rule can see its markers.
+            if test.id in standing:
                 self._buffer.add(standing[test.id])
+            elif self._skips(test, facts):
+                self.settle(Settled(target, test, Outcome.SKIPPED))
             else:
                 runnable.append(test)
         if self.on_selected:
