@@ -162,3 +162,32 @@ def test_after_any_two_runs_the_rules_expect_the_second_exactly(matrix, seed):
         run(error_of, targets, cases)
         assert cli("adopt")[0] == 0
         assert run(error_of, targets, cases) == []
+
+
+def test_the_rule_for_a_broken_import_goes_stale_once_it_is_mended(matrix):
+    def broken(*_):
+        return "ModuleNotFoundError: cute"
+
+    run(broken, cases={"t.py": {}})
+    assert cli("adopt")[0] == 0
+    assert run(broken, cases={"t.py": {}}) == []
+    assert len(run(lambda *_: None)) == len(CASES)
+    assert "removed" in cli("adopt")[1]
+
+
+def test_the_rule_for_a_broken_command_is_for_its_suite_and_goes_stale(matrix):
+    matrix.write_text("version: 1\nsuites: {unit: {command: a}, other: {command: b}}\n")
+    other, whole = H100._replace(suite="other"), {"(command)": {}}
+    run(lambda *_: "no report", cases=whole)
+    assert cli("adopt")[0] == 0
+    assert run(lambda *_: "no report", [H100, other], whole) == [(other, "(command)")]
+    assert run(lambda *_: None, [H100, other], {"k::a": {}}) == [(H100, "k::a")]
+    assert "removed" in cli("adopt")[1]
+
+
+def test_a_command_that_fails_beside_its_passing_tests_gets_a_rule_of_its_own(matrix):
+    matrix.write_text("version: 1\nsuites: {unit: {command: a}}\n")
+    cases = {"(command)": {}, "k::a": {"passes": "yes"}}
+    run(lambda _, params: not params and "no failure explains that", cases=cases)
+    assert cli("adopt")[0] == 0
+    assert run(lambda _, params: not params and "no failure explains that", cases=cases) == []

@@ -19,6 +19,7 @@ from gpumatrix.analysis.suggest import (
 from gpumatrix.matrix import Matrix
 from gpumatrix.matrix.rule import NAME_KEYS, Expect, Rule, When, fact_of
 from gpumatrix.model import Outcome, Result, Target
+from gpumatrix.model.keys import COMMAND
 from gpumatrix.text import file_of
 
 # For one type of exception, so many messages get rules of their own. The others share one.
@@ -89,6 +90,8 @@ def is_stale_by(rule: Rule, result: Result) -> bool:
 def covers(rule: Rule, result: Result) -> bool:
     """Whether the rule is about this test on this target, whatever the versions."""
     places = (rule.when.admits(axis, name) for axis, name in result.target._asdict().items())
+    if "::" not in result.test:
+        return all(places) and rule.selects_whole(result.test)
     return all(places) and rule.selects(result.test, result.params)
 
 
@@ -152,7 +155,9 @@ def _covering(
 ) -> list[Rule]:
     """A rule names no axis along which it holds for all that is ``unsaid``."""
     keys = {result.key for result in inside}
-    near = (r for file in {file_of(result.test) for result in inside} for r in by_file[file])
+    near = [r for file in {file_of(result.test) for result in inside} for r in by_file[file]]
+    if suites := {result.suite for result in inside if result.test == COMMAND}:
+        near += [r for results in by_file.values() for r in results if r.suite in suites]
     # A rule means nothing for a test that skips itself, so sparing it would only add clutter.
     outside = [r for r in near if r.key not in keys and r.outcome is not Outcome.SKIPPED]
     rules = []
@@ -173,6 +178,15 @@ def _covering(
         if not wildcards:
             tests = tuple(sorted({result.test for result in inside if covers(rule, result)}))
             rule = replace(rule, tests=tests, params={}, excepted=())
-        if not any(covers(rule, other) for other in outside):  # an id may hold a "*" itself
-            rules.append(rule)
+        wider = replace(rule, tests=tuple(map(_with_its_tests, rule.tests))) if wildcards else rule
+        # An id may hold a "*" itself.
+        rules += [r for r in (wider, rule) if not any(covers(r, other) for other in outside)][:1]
     return rules
+
+
+def _with_its_tests(pattern: str) -> str:
+    """A file or a command that works again has no result. Only its tests can make a rule stale."""
+    if pattern == COMMAND:
+        return "*"
+    is_file = "::" not in pattern and pattern.endswith(".py") and "conftest.py" not in pattern
+    return f"{pattern}::*" if is_file else pattern

@@ -15,6 +15,7 @@ from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.matrix.writing import rules_as_yaml
 from gpumatrix.model import DEFAULT_VARIANT, Outcome, Result
+from gpumatrix.model.keys import COMMAND
 from gpumatrix.text import file_of, first_line
 
 Tests = Mapping[str, Mapping[str, str]]  # each test's parameters, by its id
@@ -106,11 +107,15 @@ def describe_by_hardware(
 def describe_by_place(
     inside: Iterable[Result], outside: Iterable[Result]
 ) -> list[tuple[Place, Selection]]:
-    """Variants are named if there are any, and suites if a test is inside in only some."""
+    """Variants are named if there are any, and suites if a test is inside in only some.
+
+    The failure of a whole command has the same name in every suite, so its suite is always named.
+    """
     members, others = list(inside), list(outside)
     by_variant = any(result.variant != DEFAULT_VARIANT for result in (*members, *others))
     everywhere = {(r.test, r.variant, r.hardware) for r in members}
     by_suite = any((r.test, r.variant, r.hardware) in everywhere for r in others)
+    by_suite |= any(result.test == COMMAND for result in members)
     parts: dict[tuple[str, str], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
     for side, results in enumerate((members, others)):
         for result in results:
