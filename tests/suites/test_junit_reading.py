@@ -178,3 +178,17 @@ def test_an_end_that_no_failure_explains(report, code, text, problem):
 def test_a_retry_does_not_pass_in_a_run_that_crashed_or_lacks_the_test(report):
     assert ended(report, 139, PASS).take("c::a", problem_is_told=False).outcome == "crashed"
     assert ended(report, 0, PASS).take("c::b", problem_is_told=False).outcome == "error"
+
+
+@pytest.mark.parametrize("prefix", ["[  FAILED  ] ", "\x1b[0;31m[  FAILED  ] \x1b[m"])
+def test_a_failed_set_up_of_googletest_is_not_hidden_by_another_failure(report, prefix):
+    printed = f"{prefix}Device: SetUpTestSuite or TearDownTestSuite\n"
+    fixtures = {*junit.failed_fixtures(printed), "OfAnotherReport"}
+    ran = judge(Completed(1, printed), GOOGLETEST, 0, LAUNCH, fixtures)
+    errors = [name for name, case in ran.cases.items() if case.outcome == "error"]
+    assert errors == ["Device::(outside its tests)"]
+    skipped = '<skipped message="SKIP_REGULAR_EXPRESSION_MATCHED"/>'
+    case = (
+        f'<testcase name="a" status="notrun">{skipped}<system-out>{printed}</system-out></testcase>'
+    )
+    assert outcomes(read(report, f"<testsuite>{case}</testsuite>")) == {"native::a": "error"}

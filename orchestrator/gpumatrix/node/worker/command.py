@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 import zlib
+from collections.abc import Collection
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -38,6 +39,7 @@ _READING_SECONDS = 60.0
 # A shell's statuses: from this one for a program that it cannot start, and for signals.
 _CANNOT_START, _SIGNALLED = 126, 128
 _LAST_LINES = 5
+_LONGEST_LINE = 1000  # that is still found in the output if two reads divide it
 
 
 class CommandRun(NamedTuple):
@@ -55,12 +57,15 @@ class CommandRun(NamedTuple):
         return self.problem or Case(Outcome.ERROR, message="the command did not report this test")
 
 
-def judge(done: Completed, report: Path, started: float, launch: m.Launch) -> CommandRun:
-    """What the command's end and its report amount to together."""
+def judge(
+    done: Completed, report: Path, started: float, launch: m.Launch, fixtures: Collection[str] = ()
+) -> CommandRun:
+    """What the command's end, its report and its ``failed_fixtures`` amount to together."""
     try:
         cases, unreadable = junit.read(report, started, launch.target.suite), ""
     except junit.ReportError as error:
         cases, unreadable = {}, str(error)
+    cases = junit.with_fixtures(cases, fixtures, done.output)
     cases = {launch.secrets.hide(name): case for name, case in cases.items()}  # as the driver asks
     failures = sum(case.outcome in BAD_OUTCOMES for case in cases.values())
     code, outcome, message = done.code, Outcome.ERROR, ""
@@ -170,9 +175,10 @@ class CommandWorker:
     def _execute(self) -> CommandRun:
         with tempfile.TemporaryDirectory(dir=self._spawn.basetemp) as folder:
             report, started = Path(folder, "junit.xml"), time.time()
-            return judge(self._call(report), report, started, self._launch)
+            done, fixtures = self._call(report)
+            return judge(done, report, started, self._launch, fixtures)
 
-    def _call(self, report: Path) -> Completed:
+    def _call(self, report: Path) -> tuple[Completed, set[str]]:
         process = subprocess.Popen(
             ["sh", "-c", str(self._launch.command)],
             env={**os.environ, "GPUMATRIX_JUNIT": str(report)},
@@ -180,11 +186,14 @@ class CommandWorker:
             stderr=subprocess.STDOUT,
             start_new_session=True,  # a script's `kill 0` must not reach this process
         )
-        output = Output()
+        output, fixtures = Output(), set[str]()
 
         def copy(pipe: io.BufferedReader) -> None:
+            recent = b""
             while data := pipe.read1():
                 output.add(data)
+                recent = recent[-_LONGEST_LINE:] + data
+                fixtures.update(junit.failed_fixtures(recent.decode(errors="replace")))
                 os.write(1, data)
 
         copying = threading.Thread(target=copy, args=(cast(io.BufferedReader, process.stdout),))
@@ -194,7 +203,7 @@ class CommandWorker:
             code = process.wait(self._launch.timeout)
         reaper.end_descendants(0.0 if code is None else 0.3)
         copying.join()
-        return Completed(code, str(output))
+        return Completed(code, str(output)), fixtures
 
 
 def _leave_in(path: Path, unused: CommandRun) -> None:

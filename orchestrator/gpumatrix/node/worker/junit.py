@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, fromstring
@@ -26,6 +26,11 @@ _FORBIDDEN = re.compile(
 # GoogleTest gives a failure's place a line of its own, and prints how long each test took.
 _PLACE = re.compile(r"\A(\S+:\d+)\n")
 _TIMING = re.compile(r" \(\d+ ms(?: total)?\)")
+# GoogleTest 1.12 prints this, perhaps in colour, and leaves the failure out of its report.
+_FAILED_FIXTURE = re.compile(
+    r"\[  FAILED  \] (?:\S*\[m)?(\S+): SetUpTestSuite or TearDownTestSuite"
+)
+_FIXTURE_MESSAGE = "SetUpTestSuite or TearDownTestSuite failed"
 _STATUSES = {
     **dict.fromkeys(["", "run", "pass", "passed", "success", "ok"], Outcome.PASSED),
     **dict.fromkeys(["disabled", "skip", "skipped", "ignored"], Outcome.SKIPPED),
@@ -70,6 +75,18 @@ def read(path: Path, written_after: float, suite: str) -> dict[str, Case]:
     if not cases:
         raise ReportError("$GPUMATRIX_JUNIT holds no test")
     return cases
+
+
+def failed_fixtures(printed: str) -> set[str]:
+    """The GoogleTest suites whose set-up or tear-down has failed, by a program's output."""
+    return set(_FAILED_FIXTURE.findall(printed))
+
+
+def with_fixtures(cases: dict[str, Case], failed: Collection[str], log: str) -> dict[str, Case]:
+    """With an error for each of the report's classes that is among the ``failed_fixtures``."""
+    classes = sorted({name.partition("::")[0] for name in cases}.intersection(failed))
+    error = Case(Outcome.ERROR, message=_FIXTURE_MESSAGE, log=log)
+    return {_id(name, None): error for name in classes} | cases
 
 
 def _files(path: Path, written_after: float) -> list[Path]:
@@ -143,8 +160,11 @@ def _case(element: Element) -> Case:
     problems = _children(element, "failure", "error", "flakyFailure", "flakyError")
     streams = {s.tag: _text(s) for s in _children(element, "system-out", "system-err") if _text(s)}
     outcome = _outcome(element, problems)
-    wrong = outcome in BAD_OUTCOMES or outcome is Outcome.FLAKY
     message, printed = _words(problems or element.findall("skipped")), ""
+    # gtest_discover_tests has ctest take any "[  SKIPPED ]" for a skip, whatever the exit status.
+    if outcome is Outcome.SKIPPED and any(map(failed_fixtures, streams.values())):
+        outcome, message = Outcome.ERROR, _FIXTURE_MESSAGE
+    wrong = outcome in BAD_OUTCOMES or outcome is Outcome.FLAKY
     if wrong and element.get("status") == "fail":  # ctest knows no more than what was printed
         printed = "\n".join(streams.values())
         last = printed.splitlines()[-_LAST_LINES:]
