@@ -85,3 +85,22 @@ def test_inductors_switches_are_off_but_for_benchmarks(tmp_path, monkeypatch):
     assert (triton.autotune_pointwise, config.dynamic_scale_rblock) == (True, False)
     first.begin("c")
     assert not triton.autotune_pointwise
+
+
+def test_a_parameter_named_benchmark_is_no_benchmark(tmp_path, monkeypatch):
+    class Look:
+        def pytest_collection_finish(self, session):
+            for item in session.items:
+                worker.state.pytest_runtest_setup(item)
+                pinned[item.name] = worker.state.pinned
+
+    (tmp_path / "test_named_benchmark.py").write_text(
+        "import pytest\n"
+        "@pytest.fixture\ndef benchmark(): pass\n"
+        "@pytest.mark.parametrize('benchmark', [True])\ndef test_a(benchmark): pass\n"
+        "def test_b(benchmark): pass\n"
+    )
+    worker, pinned = Worker(tmp_path, "first"), {}
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytest.main([str(tmp_path), "--co"], plugins=[Look()])
+    assert pinned == {"test_a[True]": True, "test_b": False}

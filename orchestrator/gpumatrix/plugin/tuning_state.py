@@ -23,6 +23,11 @@ _INDUCTOR = "torch._inductor.config"
 _INDUCTOR_SWITCHES = ("triton.autotune_pointwise", "dynamic_scale_rblock")
 
 
+def _is_parameter(fixturedef: pytest.FixtureDef[object]) -> bool:
+    """pytest makes a fixture of each parameter. Any other of that name may time something."""
+    return fixturedef.func.__module__.startswith("_pytest.")
+
+
 class TuningState:
     """A pytest plugin. The features of ``plugin.triton`` find it among the instructions."""
 
@@ -55,11 +60,14 @@ class TuningState:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self.test = item.nodeid
-        self._enter(not _BENCHMARK_FIXTURES.isdisjoint(getattr(item, "fixturenames", ())))
+        named = _BENCHMARK_FIXTURES.intersection(getattr(item, "fixturenames", ()))
+        known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+        self._enter(any(not any(map(_is_parameter, known.get(name, ()))) for name in named))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> None:
-        if not self.in_benchmark and fixturedef.argname in _BENCHMARK_FIXTURES:
+        timing = fixturedef.argname in _BENCHMARK_FIXTURES and not _is_parameter(fixturedef)
+        if timing and not self.in_benchmark:
             self._enter(True)  # the test has asked for it by name
 
     def _enter(self, benchmark: bool) -> None:
