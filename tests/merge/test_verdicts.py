@@ -191,3 +191,20 @@ def test_a_merged_run_is_not_resumed(checkout):
     checkout.merge(checkout.job("L4"))
     with pytest.raises(UsageError, match="was merged from separate jobs"):
         find_run(Request(root=checkout.root, store=str(checkout.folder / "store")))
+
+
+def test_unnamed_hardware_is_expected_as_in_the_previous_merge(checkout):
+    def night(*names, **options):
+        run = {"profile": "anywhere"}
+        jobs = [checkout.job(name, run=run, job={"expected": [target(name)]}) for name in names]
+        merged = checkout.merge(*jobs, **options)
+        assert checkout.merge(*jobs, **options) == merged
+        return merged.verdict, checkout.said(merged)
+
+    verdict, said = night("L4", "H100")
+    assert verdict is PASS and "would go unnoticed" in said
+    assert night("L4", "H100") == (PASS, "")
+    for _ in range(2):
+        verdict, said = night("L4")
+        assert verdict is INCOMPLETE and "there is no bundle" in said
+    assert night("L4", choice=Choice(hardware=["L4"])) == night("L4") == (PASS, "")

@@ -38,6 +38,11 @@ def expected_targets(
     ]
 
 
+def names_hardware(matrix: Matrix, profile: str | None) -> bool:
+    """Whether the matrix says on which kinds of hardware a run has to be."""
+    return profile in matrix.profiles and bool(matrix.profiles[profile or ""].hardware)
+
+
 def alpha_share(session: Session, run: Run) -> float:
     """The part of a gate's ``alpha`` that this job may spend: its part of the gate's targets."""
     request = session.request

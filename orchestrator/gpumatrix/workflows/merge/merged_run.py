@@ -26,10 +26,10 @@ from gpumatrix.store import Store
 from gpumatrix.text import choices_hint, clean
 from gpumatrix.workflows.merge.archive import Bundle
 from gpumatrix.workflows.merge.coverage import cover, expected_of_all
-from gpumatrix.workflows.merge.expected import Choice, matrix_digest
+from gpumatrix.workflows.merge.expected import Choice, matrix_digest, names_hardware
 from gpumatrix.workflows.merge.joining import Joiner
 from gpumatrix.workflows.merge.provenance import check_alike, standing_of
-from gpumatrix.workflows.merge.superseding import sharing_jobs, supersede
+from gpumatrix.workflows.merge.superseding import merged_before, sharing_jobs, supersede
 
 _log = logging.getLogger(__name__)
 
@@ -67,11 +67,19 @@ class Merge:
         runs = [job.run for job in self._jobs]
         self._standing = standing_of(runs, request.root, self._matrix, request.branch)
         self._coverage = cover(self._jobs, self._expected(self._choice))
+        seen = {name for run in runs for name in run.hardware}
+        #: Whether only the bundles themselves say which hardware there is.
+        self._is_open = not (
+            self._choice.hardware
+            or names_hardware(self._matrix, self._first.run.profile)
+            or any(target.hardware not in seen for target in self._coverage.plan)
+        )
 
     def store(self, store: Store) -> tuple[Run, bool]:
         """The merged run, and whether it is new. All of it is stored, or nothing."""
-        run = self._new_run()
         with store.transaction() as whole:
+            doubts = list(self._expect_as_before(whole)) if self._is_open else []
+            run = self._new_run()
             earlier = sharing_jobs(whole, run)
             if same := [other for other in earlier if other.uuid == run.uuid]:
                 return same[0], False
@@ -85,7 +93,7 @@ class Merge:
             joiner = Joiner(whole, run.id, self._standing.believed)
             for number, bundle in enumerate(self._bundles):
                 joiner.add(bundle, self._coverage.answers[number])
-            whole.add_incidents(run.id, [*self._coverage.gaps, *self._remarks(run)])
+            whole.add_incidents(run.id, [*self._coverage.gaps, *doubts, *self._remarks(run)])
             required = () if self._first.narrowed or self._first.asked.paths else run.suites
             whole.add_incidents(run.id, gaps_of(whole, run, required, interrupted=False))
             run = supersede(whole, run, earlier, vouched=not self._standing.doubt)
@@ -94,6 +102,19 @@ class Merge:
             series.update(whole, run.id, self._matrix.gate)
         _log.info("run %d is merged from %d jobs: %s", run.id, len(self._jobs), run.verdict)
         return run, True
+
+    def _expect_as_before(self, store: Store) -> Iterator[Incident]:
+        """Add the hardware of the track's previous merge to what is expected, and say so."""
+        run = self._new_run()
+        before, advice = merged_before(store, run), "Name it in a profile, or give --hardware"
+        if before and (absent := [name for name in before.hardware if name not in run.hardware]):
+            choice = self._choice._replace(hardware=[*run.hardware, *absent])
+            self._coverage = cover(self._jobs, self._expected(choice))
+            message = f"nothing names the hardware, so run {before.id}'s is expected. {advice}"
+            yield Incident(IncidentKind.NOTE, message)
+        elif not before:
+            message = "nothing names the hardware, so a missing kind of it would go unnoticed"
+            yield Incident(IncidentKind.NOTE, f"{message}. {advice}")
 
     def _check_profile(self) -> None:
         wanted, profile, matrix = self._request.profile, self._first.run.profile, self._matrix

@@ -27,6 +27,17 @@ def sharing_jobs(store: Store, run: Run) -> list[Run]:
     return [other for other in alike if jobs_of(other) & jobs_of(run)]
 
 
+def merged_before(store: Store, run: Run) -> Run | None:
+    """The latest whole run of its track that was merged from other, earlier jobs."""
+    track = Track.of(run)
+    alike = store.runs(
+        kind=run.kind, profile=run.profile or "", partial=False, limit=_RUNS_SEARCHED
+    )
+    merged = (other for other in alike if "jobs" in other.request and Track.of(other) == track)
+    others = (other for other in merged if not jobs_of(other) & jobs_of(run))
+    return next((other for other in others if other.started < run.started), None)
+
+
 def supersede(store: Store, run: Run, earlier: list[Run], vouched: bool) -> Run:
     """Of a new merged run and those that share its jobs, leave one in history, and return the new.
 
