@@ -44,6 +44,7 @@ _DIFFERENCE = (
 _EXAMPLES = r"""(?mx)
     ^\ *(?:First\ \d+\ mismatches\ are\ at\ indices|Mismatch\ at\ index|Mismatch\ at\ indices):$
   | ^\ *\[[\d,\ ]+\]:\ .*\(\w+\)$ | ^Expected\ \S+\ but\ got\ \S+$
+  | ^\ (?:ACTUAL|DESIRED|x|y):\ array\(.*(?:\n\ \ .*|\n$)*
   | ^assert\ .*approx.* | ^.*\ \|\ .*\ \|\ .* | ^.*Full\ output\ truncated.*
 """
 
