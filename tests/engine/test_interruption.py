@@ -25,6 +25,15 @@ def stored(project):
         return len(list(store.results(1)))
 
 
+def first_run(project):
+    with Store.open(str(project.root / ".gpumatrix")) as store:
+        return store.run(1)
+
+
+def doing(project):
+    return [one.test for one in first_run(project).activities]
+
+
 def start_and_get_stuck(project, *options):
     running = project.write({"test_a.py": TESTS}).start("--workers-per-device", 1, *options)
     wait_until(lambda: project.lines("stuck") and stored(project) == 4)
@@ -38,6 +47,7 @@ def test_an_interrupted_run_is_stored_and_leaves_no_process(project, how):
     ran = running.wait()
     assert (ran.code, ran.report["verdict"]) == (130, "incomplete")
     assert Counter(ran.outcomes().values()) == {"passed": 4, "not_run": 4}
+    assert doing(project) == ["test_a.py::test_a[4]"]
     assert len(processes) > 5
     assert all(is_gone(process.pid) for process in processes)
     assert "Traceback" not in ran.err
@@ -46,8 +56,10 @@ def test_an_interrupted_run_is_stored_and_leaves_no_process(project, how):
 def test_after_sigkill_a_private_pool_ends_and_the_run_resumes(project):
     running, processes = start_and_get_stuck(project)
     assert "still running" in project.run("--resume").err
+    wait_until(lambda: doing(project) == ["test_a.py::test_a[4]"])
     running.process.send_signal(signal.SIGKILL)
     running.wait()
+    killed = first_run(project)
     wait_until(lambda: all(is_gone(process.pid) for process in processes))
     (project.notes / "go").touch()
     assert "had paths" in project.run("--resume", "test_a.py").err
@@ -55,6 +67,12 @@ def test_after_sigkill_a_private_pool_ends_and_the_run_resumes(project):
     assert (ran.code, ran.report["run"]["id"]) == (0, 1)
     assert list(ran.outcomes().values()) == ["passed"] * 8
     assert project.lines("ran") == list("012344567")
+    resumed = first_run(project)
+    ((stopped, went_on),) = resumed.pauses
+    assert (stopped, resumed.activities) == (killed.heartbeat, [])
+    assert resumed.seconds == pytest.approx(killed.seconds + resumed.finished - went_on)
+    assert resumed.time_spent["tests"] >= killed.time_spent["tests"] > 0
+    assert resumed.gpu_seconds.held > killed.gpu_seconds.held > 0
 
 
 def test_after_sigkill_a_shared_pools_devices_come_free(joined):

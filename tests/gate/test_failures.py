@@ -8,6 +8,8 @@ import sysconfig
 
 import pytest
 
+from gpumatrix.store import Store
+from gpumatrix.summary.status import is_running
 from tests.gate.projects import GitProject, findings
 from tests.projects import wait_until
 
@@ -200,6 +202,8 @@ def test_ctrl_c_while_the_base_runs_leaves_no_verdict_and_no_copy(repo, tmp_path
     repo.project.env["TMPDIR"] = str(tmp_path)
     running = repo.project.start("--base=main", "--hardware=cpu", command="gate")
     wait_until(lambda: "base test_a" in repo.project.lines("ran"))
+    with Store.open(str(repo.project.root / ".gpumatrix")) as store:
+        assert (is_running(store.run(1)), store.run(1).finished) == (True, None)
     running.press_ctrl_c()
     ran = running.wait()
     assert (ran.code, ran.report["verdict"]) == (130, "incomplete"), ran

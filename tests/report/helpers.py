@@ -8,8 +8,9 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from base64 import b64encode
 from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -33,7 +34,10 @@ def cli(*arguments):
 
 
 def fetch(url, headers=(), method="GET"):
-    """The status and the text."""
+    """The status and the text. The URL may hold ``USER:PASSWORD@``."""
+    if user := urlsplit(url).netloc.rpartition("@")[0]:
+        headers = {**dict(headers), "Authorization": f"Basic {b64encode(user.encode()).decode()}"}
+        url = url.replace(f"{user}@", "", 1)
     try:
         response = _OPENER.open(urllib.request.Request(url, None, dict(headers), method=method))
     except urllib.error.HTTPError as refusal:

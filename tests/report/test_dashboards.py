@@ -139,7 +139,9 @@ def test_from_real_runs_to_panels_and_a_firing_alert(project, tmp_path):
         pushgateway() as gateway,
         prometheus(tmp_path, scraping(gateway)) as behind_gateway,
     ):
-        scraper = said["Prometheus"]
+        scraper = said["Prometheus"].replace("//", "//gpumatrix:sesame@")
+        for without in (said["Prometheus"], scraper.replace("sesame", "barley")):
+            assert fetch(f"{without}/api/v1/query?query=up")[0] == 401
         (project.notes / "hold").touch()
         first = project.start(*nightly)
         eventually(lambda: values(scraper, 'gpumatrix_progress_tests{state="planned"} > 0'), 180)

@@ -230,6 +230,10 @@ def test_without_a_token_only_loopbacks_own_names_are_answered(store):
 
 def test_any_bind_but_loopback_needs_a_token_or_an_opt_out(tmp_path, monkeypatch):
     monkeypatch.setenv(TOKEN_VARIABLE, " ")
+    with pytest.raises(UsageError, match="is set, and empty"):
+        Access.choose("127.0.0.1", None, False)
+    assert Access.choose("127.0.0.1", None, True).token is None
+    monkeypatch.delenv(TOKEN_VARIABLE)
     for host in ("0.0.0.0", "::", "", "192.0.2.1", "gpu-box"):
         with pytest.raises(UsageError, match="other machines could read"):
             Access.choose(host, None, False)

@@ -69,5 +69,7 @@ def serve(
                 local.prometheus(server.address, access.token, prometheus_port, data)
             )
             lines.append(f"Prometheus  http://127.0.0.1:{prometheus_port}/")
+            if access.token:
+                lines.append(f"user        {local.USER}, with the token as the password")
         print(*lines, f"store       {Location.parse(store).shown}{waiting}", sep="\n", flush=True)
         server.serve_forever()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from gpumatrix.engine.activities import ActivityTracker
 from gpumatrix.engine.autoscaling import Autoscaling
 from gpumatrix.engine.check_budget import CheckBudget
 from gpumatrix.engine.compiling import Compiling
@@ -21,7 +23,7 @@ from gpumatrix.engine.recorders import Recorder
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
-from gpumatrix.engine.sinks import Sink, StoreSink
+from gpumatrix.engine.sinks import Sink, SoFar, StoreSink
 from gpumatrix.errors import UsageError
 from gpumatrix.model import BAD_OUTCOMES, Device, Incident, IncidentKind, Target, Verdict
 from gpumatrix.model import messages as m
@@ -68,6 +70,9 @@ class Execution:
         self._scheduler = Scheduler(limits, policy, pool_state.ids)
         self._scheduler.quarantined = pool_state.quarantined
         self.device_time = DeviceTimeTracker()
+        self._activities = ActivityTracker()
+        if isinstance(sink, StoreSink):
+            sink.so_far = self._so_far
         self.recorders: Sequence[Recorder] = ()
         self._devices: dict[str, Device] = {}
         self._workers: dict[int, Device] = {}
@@ -114,6 +119,14 @@ class Execution:
             recorder.close()
         self._report_refusals()
         self._flush()
+        if isinstance(self._sink, StoreSink):
+            self._sink.job_ended(self._activities.latest if self._stop_deadline else [])
+
+    def _so_far(self) -> SoFar:
+        # Taking a tracker's totals closes its books, so these are taken from copies.
+        spent = copy.deepcopy(self.device_time).totals(self._now)
+        seconds = copy.deepcopy(self._state.gpu_seconds).book(spent, self._now)
+        return SoFar(self._activities.latest, spent, seconds)
 
     def _loop(self) -> None:
         next_tick = 0.0
@@ -161,6 +174,7 @@ class Execution:
             return False
         self._stop_deadline = self._now + _STOP_SECONDS
         _log.info("stopping: %s", reason)
+        self._activities.look(self._scheduler.workers, time.time())
         self._scheduler.stop(reason)
         return True
 
@@ -320,6 +334,8 @@ class Execution:
             # While a lease is on its way, a request would only compete with it.
             settled = {usable[device].hardware for device in self._held & usable.keys()}
             self._scale(self._autoscaling, settled | (waiting.keys() - served))
+        if self._stop_deadline is None:
+            self._activities.look(self._scheduler.workers, time.time())
         self._controllers.flush()
         self._flush(waiting)
 

@@ -184,14 +184,17 @@ def take_over(store: Store, seen: Run, targets: Targets, simulated: bool) -> Run
     """Mark a stored run as running again under this driver, and forget why it was incomplete."""
     if targets.chosen and seen.simulated != simulated:
         raise UsageError(f"--resume: run {seen.id} cannot mix simulated and real hardware")
+    now = time.time()
+    # A gate that goes on with its head has been busy with the base meanwhile.
+    pauses = [*seen.pauses, (seen.ended, now)] if seen.kind is RunKind.RUN else []
     run = dataclasses.replace(
         seen,
-        heartbeat=time.time(),
+        heartbeat=now,
         finished=None,
         verdict=None,
         interrupted=False,
         hardware=tuple(dict.fromkeys([*seen.hardware, *targets.hardware])),
-        request={**seen.request, "driver": _driver()},
+        request={**seen.request, "driver": _driver(), "pauses": pauses, "activities": []},
     )
     if not store.take_over(seen, run):
         raise UsageError(f"--resume: run {run.id} is still running, under another driver")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gpumatrix.engine.tree_watch import TreeWatch
@@ -18,7 +18,9 @@ from gpumatrix.model import (
     Run,
     Target,
 )
+from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.model.messages import Planned
+from gpumatrix.model.runs import Activity
 
 if TYPE_CHECKING:
     from gpumatrix.store import Store
@@ -39,11 +41,22 @@ class Sink(Protocol):
     def fingerprinted(self, target: Target, fingerprint: Fingerprint) -> None: ...
 
 
+class SoFar(NamedTuple):
+    """How a job stands that has not ended."""
+
+    activities: Sequence[Activity]
+    time_spent: Mapping[str, float]
+    gpu_seconds: GpuSeconds
+
+
 class StoreSink:
+    """Each heartbeat also stores what ``so_far`` gives, which thus outlasts a killed driver."""
+
     def __init__(self, store: Store, run: Run, watch: TreeWatch) -> None:
         self._store, self._watch = store, watch
         self._edits: Incident | None = None
         self.run = run
+        self.so_far: Callable[[], SoFar] | None = None
         self._devices = {device.id for device in store.devices(run.id)}
 
     def record(self, results: Sequence[Result], incidents: Sequence[Incident]) -> None:
@@ -85,7 +98,24 @@ class StoreSink:
     def update(self, **changes: object) -> None:
         run = dataclasses.replace(self.run, **changes)  # type: ignore[arg-type]
         self.run = dataclasses.replace(run, request=self._watch.remember(run.request))
-        self._store.update_run(self.run)
+        self._store.update_run(_with(self.run, self.so_far()) if self.so_far else self.run)
+
+    def job_ended(self, activities: Sequence[Activity]) -> None:
+        """``activities`` were cut short. The job's times are for the caller to add."""
+        self.so_far = None
+        self.run = _doing(self.run, activities)
+
+
+def _doing(run: Run, activities: Sequence[Activity]) -> Run:
+    return dataclasses.replace(run, request={**run.request, "activities": [*map(list, activities)]})
+
+
+def _with(run: Run, job: SoFar) -> Run:
+    return dataclasses.replace(
+        _doing(run, job.activities),
+        time_spent={use: s + run.time_spent.get(use, 0) for use, s in job.time_spent.items()},
+        gpu_seconds=(run.gpu_seconds or GpuSeconds()) + job.gpu_seconds,
+    )
 
 
 class Probe(NamedTuple):

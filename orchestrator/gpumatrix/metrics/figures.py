@@ -125,7 +125,7 @@ def _outcomes(profile: str, grid: Grid) -> Iterator[Sample]:
 def _times(profile: str, run: Run) -> Iterator[Sample]:
     yield from (sample("run_verdict", int(v is verdict_of(run)), profile, v) for v in Verdict)
     yield sample("last_run_timestamp_seconds", run.ended, profile)
-    yield sample("run_duration_seconds", run.ended - run.started, profile)
+    yield sample("run_duration_seconds", run.seconds, profile)
     spent = run.time_spent
     yield from (sample("device_time_seconds", s, profile, use) for use, s in spent.items())
     if (held := sum(spent.values()) - spent.get("queue", 0)) > 0:

@@ -21,7 +21,10 @@ from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.node.process.reaper import die_with_parent
 
 DASHBOARDS = Path(gpumatrix.__file__).with_name("dashboards")
+#: With a token, Prometheus asks for this user, whose password is the token.
+USER = "gpumatrix"
 _START_SECONDS = 120
+_BCRYPT_BYTES = 72  # it reads no more of a password
 
 
 def copy_dashboards(target: Path) -> None:
@@ -69,16 +72,28 @@ def configuration(target: str, token: str | None) -> str:
     return yaml.safe_dump(config)
 
 
+def web_configuration(token: str | None) -> str:
+    """What Prometheus has scraped is as private as ``/metrics``."""
+    if not token:
+        return "{}"
+    import bcrypt
+
+    hashed = bcrypt.hashpw(os.fsencode(token)[:_BCRYPT_BYTES], bcrypt.gensalt(10))
+    return yaml.safe_dump({"basic_auth_users": {USER: hashed.decode()}})
+
+
 @contextmanager
 def prometheus(target: str, token: str | None, port: int, data: Path) -> Iterator[None]:
     """Run Prometheus on loopback. Call it from the main thread, which it cannot outlive."""
     with tempfile.TemporaryDirectory(prefix="gpumatrix-prometheus-") as name:
         folder = Path(name)
         (folder / "prometheus.yml").write_text(configuration(target, token))
+        (folder / "web.yml").write_text(web_configuration(token))
         shutil.copy(DASHBOARDS / "prometheus" / "rules.yml", folder)
         command = [
             find_prometheus(),
             f"--config.file={folder / 'prometheus.yml'}",
+            f"--web.config.file={folder / 'web.yml'}",
             f"--web.listen-address=127.0.0.1:{port}",
             f"--storage.tsdb.path={data}",
             "--storage.tsdb.retention.time=400d",

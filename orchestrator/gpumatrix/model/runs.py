@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpumatrix.compat import StrEnum
 from gpumatrix.model.autotune import Autotune
@@ -20,6 +20,17 @@ class RunKind(StrEnum):
     RUN = "run"
     GATE = "gate"  # the head side of a gate
     PROBE = "probe"  # made for another command: a gate's base side, a step of a bisection
+
+
+class Activity(NamedTuple):
+    """What a worker was last seen to do on a device. The times are the driver's."""
+
+    device: str
+    suite: str
+    variant: str
+    test: str  # empty while it starts and collects
+    since: float
+    until: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +82,21 @@ class Run:
     def ended(self) -> float:
         """When it finished, or else when it was last heard of."""
         return self.finished or max(self.heartbeat, self.started)
+
+    @property
+    def pauses(self) -> list[tuple[float, float]]:
+        """From when to when it waited to be resumed."""
+        return [(start, end) for start, end in self.request.get("pauses", ())]
+
+    @property
+    def seconds(self) -> float:
+        """How long it has been going, without its pauses."""
+        return max(0.0, self.ended - self.started - sum(end - start for start, end in self.pauses))
+
+    @property
+    def activities(self) -> list[Activity]:
+        """What its workers are doing, or were doing when it was stopped or killed."""
+        return [Activity(*one) for one in self.request.get("activities", ())]
 
     @property
     def exit_code(self) -> int:

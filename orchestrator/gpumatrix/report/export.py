@@ -32,7 +32,7 @@ def _benchmarks(store: Store, run: Run) -> Iterator[Row]:
 
 def _runs(store: Store, run: Run) -> Iterator[Row]:
     counts = Grid.load(store, run).total.counts
-    yield run.verdict, run.ended - run.started, *(counts[outcome] for outcome in Outcome)
+    yield run.verdict, run.seconds, *(counts[outcome] for outcome in Outcome)
 
 
 #: Each table's columns after those of the run, and its rows. A new column goes last.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from gpumatrix.model import Attempt, Device, Incident, IncidentKind, Outcome, Target, Verdict
 from gpumatrix.model import messages as m
@@ -64,6 +64,11 @@ class Scheduler:
         if self._workers.by_id or self._changed or any(k.has_work for k in self._groups.values()):
             return False
         return self._stopped or not any(d.inspecting for _, d in self._devices.by_id.values())
+
+    @property
+    def workers(self) -> Iterable[Worker]:
+        """Those that have not exited. A caller only reads them."""
+        return self._workers.by_id.values()
 
     def has_work(self, hardware: str) -> bool:
         """Whether anything waits for a device of this kind."""

@@ -147,6 +147,11 @@ class Store:
             if not connection.execute(statement.values(values)).rowcount:
                 raise self._no_run(run.id)
 
+    def renew_heartbeat(self, run_id: int, now: float) -> None:
+        statement = update(tables.runs).where(tables.runs.c.id == run_id).values(heartbeat=now)
+        with self.writing_to(run_id) as connection:
+            connection.execute(statement)
+
     def run(self, run_id: int) -> Run:
         """Raises ``UsageError`` if there is no such run."""
         found = self._runs([tables.runs.c.id == run_id], 1) if 0 < run_id <= _LARGEST_ID else []

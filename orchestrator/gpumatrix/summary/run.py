@@ -15,6 +15,7 @@ from gpumatrix.model import (
     Outcome,
     Result,
     Run,
+    RunKind,
     Target,
     Verdict,
 )
@@ -126,7 +127,7 @@ class Summary:
         """What follows the verdict on the last line."""
         text = "; ".join([self.grid.total.text() or "no results", *self.reasons])
         if self.run.finished:
-            text += f" ({wording.duration(round(self.run.finished - self.run.started, 1))})"
+            text += f" ({wording.duration(round(self.run.seconds, 1))})"
         return text
 
     def time_spent(self) -> str:
@@ -354,7 +355,8 @@ def _reasons(run: Run, grid: Grid, incidents: Sequence[Incident]) -> list[str]:
     elif is_running(run):
         reasons.append("still running, or its driver has just died")
     elif run.verdict is None:
-        reasons.append("its driver died; `gpumatrix run --resume` runs what is missing")
+        advice = "; `gpumatrix run --resume` runs what is missing"
+        reasons.append("its driver died" + (advice if run.kind is RunKind.RUN else ""))
     serious = (_kind(i) for i in incidents if i.effect is not Verdict.PASS)
     return [*reasons, *dict.fromkeys(serious)]
 

@@ -57,7 +57,11 @@ class Access:
 
 def _read_token(file: Path | None) -> str | None:
     if file is None:
-        return os.environ.get(TOKEN_VARIABLE, "").strip() or None
+        value = os.environ.get(TOKEN_VARIABLE)
+        if value is not None and not value.strip():  # as a secret that CI could not find is
+            hint = "give it a token, or unset it; --no-token lets whoever reaches the port read"
+            raise UsageError(f"{TOKEN_VARIABLE} is set, and empty", hint)
+        return value and value.strip()
     try:
         token = os.fsdecode(file.read_bytes()).strip()
     except OSError as error:

@@ -38,6 +38,7 @@ from gpumatrix.workflows.gate import notes
 from gpumatrix.workflows.gate.base import Base
 from gpumatrix.workflows.gate.compiled import KernelCheck
 from gpumatrix.workflows.gate.failures import Allowance, FailureCheck
+from gpumatrix.workflows.gate.heartbeat import Heartbeat
 from gpumatrix.workflows.gate.lost import LostTests
 from gpumatrix.workflows.gate.repetition import repeat_nearest
 from gpumatrix.workflows.gate.reusing import Reusing
@@ -96,9 +97,16 @@ class GateRun:
         self._reusing: Reusing | None = None
         self._kernels = KernelCheck(session, tree, self._changed, compile_for, say)
         self._judged: dict[ResultKey, Finding | None] = {}
+        self._heartbeat = Heartbeat(self._store)
 
     def run(self) -> Run:
         """The stored run of the head, with the gate's verdict."""
+        try:
+            return self._judge()
+        finally:
+            self._heartbeat.stop()
+
+    def _judge(self) -> Run:
         kept = [name for name in self._session.suites if name not in self.left_out]
         job = Job(
             kind=RunKind.GATE,
@@ -195,11 +203,13 @@ class GateRun:
             return len(waiting) >= patience
 
         fail_fast = self._session.request.fail_fast and stops
+        self._heartbeat.stop()
         run = self._session.execute(dataclasses.replace(job, fail_fast=fail_fast))
         self._stopped = len(waiting) >= patience
         # Should the driver die now, the head's own verdict must not pass for the gate's.
-        self._run = dataclasses.replace(run, verdict=Verdict.INCOMPLETE)
+        self._run = dataclasses.replace(run, verdict=None, finished=None)
         self._store.update_run(self._run)
+        self._heartbeat.start(run.id)
 
     def _judge_failures(self) -> None:
         heads = [h for h in self._went_wrong() if h.is_settled and h.key not in self._judged]
@@ -253,6 +263,7 @@ class GateRun:
         self._store.add_incidents(self._run.id, incidents)
 
     def _close(self, *, interrupted: bool) -> Run:
+        self._heartbeat.stop()
         store, run = self._store, self._session.note_edits(self._run)
         findings = self._findings()
         store.add_findings(run.id, findings)
