@@ -50,6 +50,7 @@ jobs:
       SHARD: ${{ matrix.shard }}
       # A rerun adds a bundle, and replaces none. So it can finish a job, but not undo a failure.
       BUNDLE: bundle-${{ strategy.job-index }}-${{ github.run_attempt }}
+      GPUMATRIX_IGNORE_VARIABLES: SHARD,BUNDLE # or a gate could reuse no result of the nightly
     steps:
       - uses: actions/checkout@v4
         with:
@@ -61,6 +62,13 @@ jobs:
           path: ${{ runner.temp }}/store
       - name: Use the runner's environment, which has gpumatrix and the project's dependencies
         run: echo /opt/gpumatrix/bin >> "$GITHUB_PATH"
+      # A runner that keeps its disk can do without the steps for kernels: see docs/compiling.md.
+      - uses: actions/cache/restore@v4
+        with:
+          path: ${{ runner.temp }}/kernels.zip
+          key: kernels-${{ matrix.hardware }}-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: kernels-${{ matrix.hardware }}-${{ matrix.shard }}-
+      - run: gpumatrix cache restore "$RUNNER_TEMP/kernels.zip"
       - name: Run this job's part of the nightly
         if: github.event_name != 'pull_request'
         # exec, so that a cancellation reaches gpumatrix and what has finished is kept.
@@ -78,6 +86,13 @@ jobs:
         with:
           name: ${{ env.BUNDLE }}
           path: ${{ runner.temp }}/${{ env.BUNDLE }}.zip
+      - if: always() && github.event_name != 'pull_request'
+        run: gpumatrix cache save "$RUNNER_TEMP/kernels.zip" --max-size 500M
+      - uses: actions/cache/save@v4
+        if: always() && github.event_name != 'pull_request'
+        with:
+          path: ${{ runner.temp }}/kernels.zip
+          key: kernels-${{ matrix.hardware }}-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
 
   merge:
     needs: test
@@ -85,7 +100,7 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: read
-      pull-requests: write # a fork's token stays read-only, and its summary is in the job's page
+      pull-requests: write # a fork's token stays read-only, so fork-comment.yml comments there
     steps:
       - uses: actions/checkout@v4
         with:

@@ -32,6 +32,13 @@ jobs:
           restore-keys: gpumatrix-store-
       - name: Use the runner's environment, which has gpumatrix and the project's dependencies
         run: echo /opt/gpumatrix/bin >> "$GITHUB_PATH"
+      # A runner that keeps its disk can do without the steps for kernels: see docs/compiling.md.
+      - uses: actions/cache/restore@v4
+        with:
+          path: ${{ runner.temp }}/kernels.zip
+          key: kernels-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: kernels-
+      - run: gpumatrix cache restore "$RUNNER_TEMP/kernels.zip"
       - name: Run the nightly
         if: github.event_name != 'pull_request'
         # exec, so that a cancellation reaches gpumatrix and what has finished is stored.
@@ -48,6 +55,13 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
         run: gpumatrix report --profile gate --store "$RUNNER_TEMP/store" --github-comment --quiet
+      - if: always() && github.event_name != 'pull_request'
+        run: gpumatrix cache save "$RUNNER_TEMP/kernels.zip" --max-size 500M
+      - uses: actions/cache/save@v4
+        if: always() && github.event_name != 'pull_request'
+        with:
+          path: ${{ runner.temp }}/kernels.zip
+          key: kernels-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Prune old results
         if: always() && github.event_name != 'pull_request'
         run: gpumatrix prune --older-than 30 --store "$RUNNER_TEMP/store"

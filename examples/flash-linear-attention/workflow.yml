@@ -23,6 +23,7 @@ jobs:
     env:
       VARIANT: ${{ matrix.variant }}
       BUNDLE: bundle-${{ matrix.variant }}-${{ github.run_attempt }}
+      GPUMATRIX_IGNORE_VARIABLES: BUNDLE
     steps:
       - &checkout
         uses: actions/checkout@v4

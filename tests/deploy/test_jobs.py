@@ -1,5 +1,6 @@
 """The workflows and the Slurm script, with their own commands run on a small project."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -14,6 +15,9 @@ from gpumatrix.engine.git import git
 from gpumatrix.model import FindingKind, Verdict
 from gpumatrix.store import Store
 from gpumatrix.workflows.merge.archive import Bundle
+from tests.report.test_github_comment import comments
+
+__all__ = ["comments"]
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 FILES = {
@@ -51,10 +55,14 @@ def repository(joined, tmp_path):
     git(joined.root, "init", "-qb", "main")
     commit(joined, FILES)
     git(joined.root, "update-ref", "refs/remotes/origin/main", "HEAD")
-    pool = f'case $1 in run|gate) set -- "$@" {" ".join(joined.options)};; esac'
+    options = " ".join(joined.options)
+    # This machine's own kernels are not for a test to pack.
+    kernels = 'cache) [ "$2" = save ] && touch "$3"; ls "$3" >> "$NOTES/$2"; exit 0'
+    pool = f'case $1 in run|gate) set -- "$@" {options};; {kernels};; esac'
     command = f'#!/bin/sh\n{pool}\nexec {sys.executable} -P -m gpumatrix "$@"\n'
     (tmp_path / "bin").mkdir()
-    for name, text in (("gpumatrix", command), ("sbatch", SBATCH), ("pip", "#!/bin/sh\n")):
+    others = {"sbatch": SBATCH, "pip": "#!/bin/sh\n", "gh": "#!/bin/sh\necho 7\n"}
+    for name, text in {"gpumatrix": command, **others}.items():
         (tmp_path / "bin" / name).write_text(text)
         (tmp_path / "bin" / name).chmod(0o755)
     joined.env["PATH"] = f"{tmp_path / 'bin'}:{joined.env['PATH']}"
@@ -71,16 +79,19 @@ def filled(values, known):
 def play(project, name, event):
     """Do a workflow's steps, with folders for GitHub's cache and artifacts; give exit codes."""
     kept, codes = project.notes, {}
-    shutil.rmtree(kept / "artifacts", ignore_errors=True)
+    if event != "workflow_run":
+        shutil.rmtree(kept / "artifacts", ignore_errors=True)
     for job_name, job in yaml.safe_load((DEPLOY / "github" / name).read_text())["jobs"].items():
         for index, row in enumerate(job.get("strategy", {}).get("matrix", {}).get("include", [{}])):
             temp = tempfile.mkdtemp(dir=kept)
             known = {f"matrix.{key}": value for key, value in row.items()}
             known |= {"runner.temp": temp, "strategy.job-index": index, "github.run_attempt": 1}
+            known["github.token"] = "job"
             env = filled(job.get("env", {}), known)
             known |= {f"env.{key}": value for key, value in env.items()}
-            env |= {"RUNNER_TEMP": temp, "GITHUB_EVENT_NAME": event, "GITHUB_REPOSITORY": "a/b"}
-            env |= {f"GITHUB_{key}": f"{temp}/{key}" for key in ("PATH", "STEP_SUMMARY")}
+            env |= {"RUNNER_TEMP": temp, "GITHUB_EVENT_NAME": event}
+            env |= {"GITHUB_REPOSITORY": "org/kernels"}
+            env |= {f"GITHUB_{key}": f"{temp}/{key}" for key in ("PATH", "STEP_SUMMARY", "OUTPUT")}
             env |= {"GITHUB_BASE_REF": "main"} if event == "pull_request" else {}
             for step in job["steps"]:
                 asked = re.search(r"event_name (==|!=) '(\w+)'", step.get("if", ""))
@@ -92,6 +103,9 @@ def play(project, name, event):
                 variables = project.env | env | filled(step.get("env", {}), known)
                 done = subprocess.run(["bash", "-ec", step["run"]], cwd=project.root, env=variables)
                 codes[job_name] = max(codes.get(job_name, 0), done.returncode)
+                if "id" in step:
+                    key, value = Path(temp, "OUTPUT").read_text().strip().split("=")
+                    known[f"steps.{step['id']}.outputs.{key}"] = value
             summary = Path(temp, "STEP_SUMMARY")
             if summary.exists():
                 shutil.copy(summary, kept / "summary")
@@ -111,9 +125,9 @@ def act(action, given, kept):
 
     path, artifacts = Path(given.get("path", "")), kept / "artifacts"
     if action == "actions/cache/restore":
-        copy(kept / "cache", path)
+        copy(kept / "cache" / path.name, path.parent if path.suffix else path)
     elif action == "actions/cache/save":
-        copy(path, kept / "cache")
+        copy(path, kept / "cache" / path.name)
     elif action == "actions/upload-artifact":
         copy(path, artifacts / given["name"])
     elif action == "actions/download-artifact":
@@ -121,7 +135,8 @@ def act(action, given, kept):
             copy(artifact, path)
 
 
-def test_separate_jobs_make_a_nightly_and_then_a_gate(repository):
+def test_separate_jobs_make_a_nightly_a_gate_and_a_forks_comment(repository, comments):
+    repository.env |= {name: os.environ[name] for name in ("GITHUB_API_URL", "no_proxy")}
     assert play(repository, "separate-jobs.yml", "schedule") == {
         "history": 0,
         "test": 0,
@@ -144,8 +159,12 @@ def test_separate_jobs_make_a_nightly_and_then_a_gate(repository):
     assert "test_k[3]" in summary and "removes" not in summary
     bundles = repository.notes.glob("artifacts/bundle-*/*.zip")
     assert sorted(Bundle(path).job.alpha_share for path in bundles) == [0.25, 0.25, 0.5]
-    with Store.open(str(repository.notes / "cache")) as saved:
+    with Store.open(str(repository.notes / "cache/store")) as saved:
         assert saved.runs() == [nightly]
+    assert len(repository.lines("save")) == 3 <= len(repository.lines("restore"))
+    git(repository.root, "checkout", "-q", "main")
+    play(repository, "fork-comment.yml", "workflow_run")
+    assert ["test_k[3]" in comment["body"] for comment in comments] == [True]
 
 
 def test_one_runner_keeps_its_history_for_a_gate(repository):
