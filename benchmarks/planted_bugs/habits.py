@@ -91,6 +91,13 @@ def test_a_patch_of_the_projects_own(device):
         assert torch.empty(2, device=device).tolist() == [7, 7]
 
 
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_a_profile_holds_only_what_the_test_does(device):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        torch.empty(4, device=device)
+    assert {event.name for event in profile.events() if "aten" in event.name} == {"aten::empty"}
+
+
 def allocates(x):
     out = torch.empty_like(x).copy_(x) + torch.full((4,), 1.0, device=x.device)
     return out + x.new_zeros(4) + torch.zeros(x.shape, device=x.device)

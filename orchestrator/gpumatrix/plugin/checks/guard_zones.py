@@ -56,12 +56,13 @@ class GuardZones:
         self._damage: list[str] = []
 
     def may_act(self) -> bool:
-        """False while torch traces, transforms or captures what the program does."""
+        """False while torch traces, transforms, captures or profiles what the program does."""
         torch = self._torch
         return not (
             torch._C._len_torch_dispatch_stack()
             or torch._C._functorch.peek_interpreter_stack() is not None
             or torch._C._get_tracing_state()
+            or getattr(torch.autograd.profiler, "_is_profiler_enabled", False)
             or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
         )
 
