@@ -24,7 +24,7 @@ class Job:
 
     def __init__(self, listens=True, coverage=None, tests=(TEST,)):
         self.sent, self.incidents, self._ids = [], [], itertools.count(1)
-        scope = Scope(root=Path("/project"), judged=True)
+        scope = Scope(judged=True)
         self.controllers = Controllers(
             scope, self._ids, lambda _, command: self.sent.append(command), self.incidents.append
         )

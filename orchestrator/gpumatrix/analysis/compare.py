@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Iterable
+
 from gpumatrix.analysis.same_failure import all_fail_like
 from gpumatrix.analysis.suspect import counted
 from gpumatrix.model import BAD_OUTCOMES, Attempt, Finding, FindingKind, Outcome, Result
 from gpumatrix.model.failure import cause_of
+from gpumatrix.model.results import Phase
 from gpumatrix.text import first_line
 
 
@@ -43,6 +47,24 @@ def summary(result: Result) -> str:
 def same_failure(one: Result, other: Result, *, numbers: bool = True) -> bool:
     """Whether ``one`` went wrong only in ways in which ``other`` did, and not far worse."""
     return all_fail_like(_failures(one), _failures(other), numbers=numbers)
+
+
+def in_shared_teardown(result: Result) -> bool:
+    """Whether the teardown of its class, its module or the session failed after it."""
+    return any(attempt.phase is Phase.SHARED_TEARDOWN for attempt in result.failures)
+
+
+def is_old_teardown(head: Result, alone: Result | None, teardowns: Iterable[Result]) -> bool:
+    """``alone`` is the same test on the base, and ``teardowns`` come from whole runs of that."""
+    # Another test's own failure excuses nothing, and makes its outcome other than an error.
+    known = [
+        dataclasses.replace(attempt, outcome=head.outcome)
+        for other in teardowns
+        if other.key == head.key or (other.target == head.target and other.outcome is Outcome.ERROR)
+        for attempt in other.failures
+    ]
+    own = alone.failures if alone and alone.fails_run else []
+    return all_fail_like(head.failures, [*known, *own])
 
 
 def _of_failure(head: Result, base: Result | None) -> tuple[FindingKind, str]:

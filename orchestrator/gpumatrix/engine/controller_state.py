@@ -52,6 +52,8 @@ class TargetSession:
     held: dict[str, tuple[c.Reported, Result]] = field(default_factory=dict)
     coverage: list[bytes] = field(default_factory=list)
     lost_output: bool = False
+    cut_short: bool = False  # a worker with finished tests died in another, or was ended
+    cut_from_outside: bool = False  # which is no fault of the project's
     failures: list[c.SessionFailure] = field(default_factory=list)
 
     @property
@@ -68,6 +70,10 @@ class TargetSession:
     def measures(self) -> str | None:
         """Its settings of coverage."""
         return self.opened.coverage if self.opened else None
+
+    @property
+    def last_step(self) -> c.LastStep | None:
+        return self.collection.last_step if self.collection else None
 
     def settle(self, result: Result) -> None:
         """Queue the reports of the one attempt that stands for a result."""
@@ -108,6 +114,8 @@ class TargetSession:
             )
             yield self._incident(IncidentKind.NOT_JUDGED, message, Verdict.INCOMPLETE, why.log)
             closed = c.Closed("")
+        if stopped and self.unseen and self.last_step and self.last_step.is_check:
+            closed = closed._replace(failures=())  # it saw a part, and a resumed run shows it all
         for failure in (*self.failures, *closed.failures):
             result = self.held[failure.test][1] if failure.test in self.held else None
             told = result and result.outcome not in _WITHOUT_BLAME
@@ -129,6 +137,14 @@ class TargetSession:
                 "so pytest's reports, coverage, hooks and snapshot checks saw only the rest"
             )
             yield self._incident(IncidentKind.NOT_JUDGED, message)
+        if self.last_step and self.cut_short and not stopped:
+            message = (
+                f"a pytest process ended early, so {self.last_step.name} "
+                "did not see the tests that it had finished"
+            )
+            missed = self.last_step.is_check and self.cut_from_outside
+            effect = Verdict.INCOMPLETE if missed else Verdict.PASS
+            yield self._incident(IncidentKind.NOT_JUDGED, message, effect)
         if closed.summary:
             yield self._incident(IncidentKind.PYTEST_OUTPUT, "pytest's summary", log=closed.summary)
 

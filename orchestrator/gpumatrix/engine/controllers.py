@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gpumatrix.engine.controller_state import Process, TargetSession, coverage_incident
-from gpumatrix.engine.pytest_reports import write_reports
+from gpumatrix.engine.pytest_reports import Reports
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.model import Device, Incident, IncidentKind, Result, RunKind, Target, Verdict
 from gpumatrix.model import controller as c
 from gpumatrix.model import messages as m
+from gpumatrix.scheduler.startup_failures import death_at_exit
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,6 @@ _ONLY_RANK = {
 class Scope:
     """What a job's controllers are for."""
 
-    root: Path
     #: Without this they only set up for the workers, as a job that reruns some tests needs.
     judged: bool
     whole: bool = True  # no suite or hardware of the session is left out
@@ -44,10 +43,9 @@ class Scope:
             request.bundle and (request.suites or request.hardware or request.variants)
         )
         return cls(
-            root=job.root or request.root,
-            judged=stored and job.only is None,
+            judged=job.judged or (stored and job.only is None),
             # Another tree is given the targets that it is compared on.
-            whole=job.resume is None and (job.root is not None or not narrowed),
+            whole=job.root is not None or not narrowed,
             compared=job.kind is not RunKind.RUN,
         )
 
@@ -61,7 +59,9 @@ class Controllers:
         ids: Iterator[int],
         send: Callable[[Device, m.Command], None],
         tell: Callable[[Incident], None],
+        on_last_step: Callable[[Target, c.LastStep], None] = lambda target, step: None,
     ) -> None:
+        self._on_last_step = on_last_step
         self._scope, self._ids, self._send, self._tell = scope, ids, send, tell
         self._sessions: dict[Target, TargetSession] = {}
         self._processes: dict[int, Process] = {}
@@ -142,26 +142,30 @@ class Controllers:
                 self._close(session, sessions)
         return not live
 
-    def conclude(self, stopped: bool, incomplete: bool) -> None:
-        """Tell what the sessions amount to, and write their reports."""
+    def conclude(
+        self, stopped: bool, incomplete: bool, earlier: Collection[Target] = ()
+    ) -> Reports:
+        """Tell what the sessions amount to. ``earlier`` are the targets of a resumed run."""
         for worker, device in self.running.items():  # the job has given up waiting
             self._send(device, m.Kill(worker))
         if not self._scope.judged:
-            return
+            return []
         sessions = list(self._sessions.values())
         for session in sessions:
             if session.controller and session.matters:
                 session.death = m.Exited(0, message="did not finish in time")
             for incident in session.incidents(stopped, self._scope.compared):
                 self._tell(incident)
-        whole = self._scope.whole and not incomplete
+        whole = self._scope.whole and not incomplete and self._sessions.keys() >= set(earlier)
         for settings, judge in self._coverage_judges.items():
             if judge.closed and judge.closed.low_coverage and judge.planned and not stopped:
                 alike = [one for one in sessions if one.measures == settings]
-                self._tell(coverage_incident(judge.closed.low_coverage, alike, whole))
-        reports = [(s.target, report) for s in sessions if s.closed for report in s.closed.reports]
-        for incident in write_reports(reports, self._scope.root):
-            self._tell(incident)
+                shortfall = judge.closed.low_coverage
+                if len(self._coverage_judges) > 1:
+                    suites = sorted({one.target.suite for one in alike})
+                    shortfall = f"in {' and '.join(suites)}, {shortfall}"
+                self._tell(coverage_incident(shortfall, alike, whole))
+        return [(s.target, report) for s in sessions if s.closed for report in s.closed.reports]
 
     def _ensure_controller(self, worker: Process) -> None:
         session = worker.session
@@ -218,6 +222,8 @@ class Controllers:
                 self._ask_for_input(worker)
             case c.Collection():
                 session.collection = message
+                if message.last_step:
+                    self._on_last_step(session.target, message.last_step)
             case c.WorkerOutput(output, coverage):
                 worker.output = worker.output or output
                 session.coverage += [coverage] * bool(coverage)
@@ -274,6 +280,9 @@ class Controllers:
         if worker.has_run:
             session.lost_output |= not worker.output
             session.supplied.add(worker.device.node)
+            if not (worker.output or worker.is_retry):
+                session.cut_short = True
+                session.cut_from_outside |= exited.end in (m.End.LOST, m.End.KILLED)
         if exited.stage is m.Stage.TEST and exited.subject:
             session.unseen.discard(exited.subject)
             session.lost_output |= not worker.output
@@ -297,8 +306,7 @@ class Controllers:
         _log.info("the controller of %s ended (%s): %s", session.target, exited.end, exited.message)
         if session.closed:
             if exited.end not in (m.End.CLEAN, m.End.LOST, m.End.STOPPED):
-                message = f"at exit, after its tests had finished, pytest {exited.message}"
-                died = (IncidentKind.PROCESS_DIED, message, Verdict.FAIL)
+                died = (IncidentKind.PROCESS_DIED, death_at_exit(exited), Verdict.FAIL)
                 self._tell(Incident.on(session.target, *died, log=exited.log))
             else:  # the rest of why is in what it wrote to the standard error
                 failures = (f._replace(log=f.log or exited.log) for f in session.closed.failures)

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from gpumatrix.engine import last_steps
 from gpumatrix.engine.activities import ActivityTracker
 from gpumatrix.engine.autoscaling import Autoscaling
 from gpumatrix.engine.check_budget import CheckBudget
@@ -19,6 +20,7 @@ from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
+from gpumatrix.engine.pytest_reports import Reports, write_reports
 from gpumatrix.engine.recorders import Recorder
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
@@ -27,6 +29,7 @@ from gpumatrix.engine.sinks import Sink, SoFar, StoreSink
 from gpumatrix.errors import UsageError
 from gpumatrix.model import BAD_OUTCOMES, Device, Incident, IncidentKind, Target, Verdict
 from gpumatrix.model import messages as m
+from gpumatrix.model.controller import LastStep
 from gpumatrix.pool.events import NodeDown
 from gpumatrix.scheduler import state
 from gpumatrix.scheduler.scheduler import Scheduler
@@ -86,7 +89,11 @@ class Execution:
         self._stop_deadline: float | None = None
         self._refusals: list[state.Refused] = []
         scope = Scope.of(request, job, stored=isinstance(sink, StoreSink))
-        self._controllers = Controllers(scope, pool_state.ids, self._send, buffer.tell)
+        self._controllers = Controllers(
+            scope, pool_state.ids, self._send, buffer.tell, self._note_last_step
+        )
+        #: What the controllers have written, once the job has run.
+        self.reports: Reports = []
         buffer.watchers.append(self._controllers.settled)
 
     def run(
@@ -106,7 +113,7 @@ class Execution:
             self._release(self._state.registry.devices[name])  # kept from an earlier job
         try:
             self._loop()
-            self._controllers.conclude(self._stop_deadline is not None, self._buffer.incomplete)
+            self._conclude()
             self._carry_out()
         except BaseException:
             for worker, device in (self._workers | self._controllers.running).items():
@@ -127,6 +134,18 @@ class Execution:
         spent = copy.deepcopy(self.device_time).totals(self._now)
         seconds = copy.deepcopy(self._state.gpu_seconds).book(spent, self._now)
         return SoFar(self._activities.latest, spent, seconds)
+
+    def _note_last_step(self, target: Target, step: LastStep) -> None:
+        if isinstance(self._sink, StoreSink):
+            self._sink.update(request=last_steps.with_step(self._sink.run, target, step))
+
+    def _conclude(self) -> None:
+        run = self._sink.run if isinstance(self._sink, StoreSink) else None
+        stopped, earlier = self._stop_deadline is not None, last_steps.of(run) if run else ()
+        reports = self._controllers.conclude(stopped, self._buffer.incomplete, earlier)
+        self.reports = reports if run else []
+        for incident in write_reports(self.reports, self._job.root or self._request.root):
+            self._buffer.tell(incident)
 
     def _loop(self) -> None:
         next_tick = 0.0

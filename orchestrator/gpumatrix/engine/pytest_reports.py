@@ -21,10 +21,10 @@ from gpumatrix.model.controller import ReportFile, ReportFormat
 from gpumatrix.model.files import File
 from gpumatrix.node.process import files
 
-_Reports = Sequence[tuple[Target, ReportFile]]
+Reports = Sequence[tuple[Target, ReportFile]]
 
 
-def write_reports(reports: _Reports, root: Path) -> list[Incident]:
+def write_reports(reports: Reports, root: Path) -> list[Incident]:
     """Returns what the user should know. A report that cannot be written is no pass."""
     by_path: dict[Path, list[tuple[Target, ReportFile]]] = defaultdict(list)
     for target, report in reports:
@@ -44,7 +44,7 @@ def write_reports(reports: _Reports, root: Path) -> list[Incident]:
     return incidents
 
 
-def _write(path: Path, reports: _Reports) -> Iterator[Incident]:
+def _write(path: Path, reports: Reports) -> Iterator[Incident]:
     format, given, first = reports[0][1]
     if len({report.files for _, report in reports}) == 1 and format is ReportFormat.OTHER:
         _put(path, _content(reports[0][1]))
@@ -89,7 +89,7 @@ def _label(target: Target) -> str:
     return f"{target.suite} on {target.place}"
 
 
-def _file_names(reports: _Reports) -> list[str]:
+def _file_names(reports: Reports) -> list[str]:
     names: list[str] = []
     for (suite, variant, hardware), _ in reports:
         words = [suite, *[variant] * (variant != DEFAULT_VARIANT), hardware]
@@ -98,7 +98,7 @@ def _file_names(reports: _Reports) -> list[str]:
     return names
 
 
-def _joined_junit(reports: _Reports) -> bytes:
+def _joined_junit(reports: Reports) -> bytes:
     """One ``testsuite`` for each target."""
     joined = ElementTree.Element("testsuites", name="pytest tests")
     for target, report in reports:
@@ -108,7 +108,7 @@ def _joined_junit(reports: _Reports) -> bytes:
     return bytes(ElementTree.tostring(joined, encoding="utf-8", xml_declaration=True))
 
 
-def _joined_benchmarks(reports: _Reports) -> bytes:
+def _joined_benchmarks(reports: Reports) -> bytes:
     """Each benchmark names its target in ``extra_info``. The rest is the first target's."""
     documents = [(target, json.loads(_content(report))) for target, report in reports]
     benchmarks = [
@@ -119,7 +119,7 @@ def _joined_benchmarks(reports: _Reports) -> bytes:
     return json.dumps({**documents[0][1], "benchmarks": benchmarks}, indent=4).encode()
 
 
-def _index(reports: _Reports, links: list[str]) -> bytes:
+def _index(reports: Reports, links: list[str]) -> bytes:
     items = "".join(
         f'<li><a href="{quote(link)}">{html.escape(_label(target))}</a></li>\n'
         for (target, _), link in zip(reports, links, strict=True)

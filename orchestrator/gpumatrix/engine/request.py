@@ -88,6 +88,7 @@ class Job:
     only: Mapping[Target, Collection[str]] | None = None
     #: The ids of ``only`` run in its order, in one process, and as often as it names them.
     in_sequence: bool = False
+    judged: bool = False  # its pytest sessions can fail, although ``only`` is given
     own_files: bool = False  # collect only the files of ``only``
     #: Is filled with all that a process ran, under each test that went wrong in it.
     processes: dict[ResultKey, Sequence[Planned]] | None = None

@@ -62,6 +62,7 @@ _OUTDATED = (
     IncidentKind.SETUP_FAILED,
     IncidentKind.CANNOT_START,
     IncidentKind.STOPPED,
+    IncidentKind.NOT_JUDGED,
 )
 
 

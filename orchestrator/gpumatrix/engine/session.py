@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 
 from gpumatrix import defaults
 from gpumatrix.analysis.shards import Shard
-from gpumatrix.engine import resume
+from gpumatrix.engine import last_steps, resume
 from gpumatrix.engine.autoscaling import autoscaling_for
 from gpumatrix.engine.autotuning import AutotuneRecorder, RecordedWinners, resolved
 from gpumatrix.engine.beginning import new_run
@@ -31,6 +31,7 @@ from gpumatrix.engine.owners import record_owners
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
+from gpumatrix.engine.pytest_reports import Reports, write_reports
 from gpumatrix.engine.recorders import JobContext
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.result_buffer import ResultBuffer
@@ -103,6 +104,9 @@ class Session:
         self._cleanup = contextlib.ExitStack()
         self._startup = 0.0
         self._run_log = RunLog()
+        self._reports: Reports = []
+        #: Device seconds by their use, of all jobs so far, stored or not.
+        self.time_spent: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -213,6 +217,10 @@ class Session:
         devices = {(d.node, d.name, d.hardware): d for d in self.devices}.values()
         pairs = ((t, d) for t in targets.chosen for d in devices if d.hardware == t.hardware)
         return [(launches.of_target(target, device), device) for target, device in pairs]
+
+    def restore_reports(self) -> None:
+        """Put back the report files of the last stored job, where later jobs' plugins wrote."""
+        write_reports(self._reports, self.request.root)
 
     def note_edits(self, run: Run) -> Run:
         """Charge a stored run of the project with the edits since ``execute`` returned it."""
@@ -339,10 +347,14 @@ class Session:
             )
 
         done = resume.settled(self.store, run.id)
-        resume.adapt_targets(self.store, run.id, targets, done, {d.hardware for d in self.devices})
-        if run.id in self._own_runs:
-            return done
-        return resume.proven(self.store, run, self._watch(job), targets, done, collect)
+        present = {device.hardware for device in self.devices}
+        again = last_steps.to_run_again(self.store, run, present)
+        targets.incidents += last_steps.notes(run, done, again)
+        kept = {target: tests for target, tests in done.items() if target not in again}
+        resume.adapt_targets(self.store, run.id, targets, kept, present)
+        if run.id not in self._own_runs:
+            done = resume.proven(self.store, run, self._watch(job), targets, done, collect)
+        return {target: tests for target, tests in done.items() if target in kept}
 
     def _begin(self, job: Job, targets: Targets, resumed: Run | None) -> Run:
         simulated, watch = self._simulates(targets), self._watch(job)
@@ -443,7 +455,10 @@ class Session:
         ]
         with progress.shown(simulated, targets.incidents):
             execution.run(shapes, scaling)
+        if job.root is None and execution.reports:
+            self._reports = execution.reports
         spent = execution.device_time.totals(time.monotonic())
+        self.time_spent = {use: s + self.time_spent.get(use, 0.0) for use, s in spent.items()}
         seconds = self._state.gpu_seconds.book(spent, time.monotonic())
         if isinstance(sink, StoreSink):
             sink.update(gpu_seconds=(sink.run.gpu_seconds or GpuSeconds()) + seconds)

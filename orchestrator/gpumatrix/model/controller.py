@@ -38,6 +38,13 @@ class InputWanted(NamedTuple):
     """A worker has started, and will wait for its ``WorkerInput``."""
 
 
+class LastStep(NamedTuple):
+    """Something that a session does after its tests, and that may depend on all of them."""
+
+    name: str  # "the hook pytest_sessionfinish"
+    is_check: bool = True  # it is there to fail the session, as far as its source shows
+
+
 class Collection(NamedTuple):
     """What the controller, which collects nothing, has to know of the collection."""
 
@@ -46,6 +53,7 @@ class Collection(NamedTuple):
     needs_controller: bool  # for those, for coverage, or for a report that an option asks for
     conftests: tuple[str, ...]  # relative folders, of those with hooks for the controller
     warnings: bytes
+    last_step: LastStep | None = None
 
 
 class NeedsAllTests(NamedTuple):

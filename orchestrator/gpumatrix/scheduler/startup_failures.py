@@ -107,6 +107,14 @@ def attempt_of(
     )
 
 
+def death_at_exit(exited: Exited) -> str:
+    """With the statement at which it died, where its stack shows one."""
+    place = exited.signature.place if exited.signature else ()
+    where = [f"at `{frame.statement}` in {frame.function}" for frame in place if frame.statement]
+    message = f"at exit, after its tests had finished, pytest {exited.message}"
+    return "\n".join([message, *where[-1:]])
+
+
 def incidents_of(worker: Worker, exited: Exited) -> list[Incident]:
     """What a worker's end shows beside the outcome of a test."""
     target = worker.queue.target
@@ -128,7 +136,7 @@ def incidents_of(worker: Worker, exited: Exited) -> list[Incident]:
         found.append(incident(IncidentKind.INVISIBLE_DEVICE, message, effect=Verdict.INCOMPLETE))
     abnormal = exited.end not in (End.CLEAN, End.STOPPED, End.LOST)
     if abnormal and exited.stage is Stage.EXIT:
-        message = f"at exit, after its tests had finished, pytest {exited.message}"
+        message = death_at_exit(exited)
         effect = Verdict.PASS if worker.rerun else Verdict.FAIL  # plain pytest has no retries
         found.append(incident(IncidentKind.PROCESS_DIED, message, effect=effect, log=exited.log))
     elif exited.end is End.KILLED:

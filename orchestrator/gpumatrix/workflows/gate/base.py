@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from gpumatrix import defaults
-from gpumatrix.analysis.compare import classify
+from gpumatrix.analysis.compare import classify, in_shared_teardown
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.sinks import Tests
 from gpumatrix.model import (
@@ -51,6 +52,10 @@ class Base:
         #: The tests whose answer comes from a stored run.
         self.recalled: set[ResultKey] = set()
         self._proofs: dict[int, set[Target]] = {}
+        self._whole: dict[frozenset[Target], list[Incident]] = {}
+        #: The results of its whole runs that a class's, a module's or the session's teardown has.
+        self.teardowns: list[Result] = []
+        self.whole_seconds = 0.0  # that the last of those runs took
 
     @cached_property
     def collected(self) -> Tests:
@@ -113,6 +118,27 @@ class Base:
             left = [head for head in missing if head.key not in self._answers]
             missing = left if len(left) < len(missing) else []
         return self._known(heads)
+
+    def run_whole(self, targets: Collection[Target]) -> list[Incident]:
+        """What a run of all their tests, as one job, shows beside those. Each is run once."""
+        wanted = frozenset(targets).intersection(self.collected)
+        for ran, incidents in self._whole.items():
+            if wanted <= ran:
+                return incidents
+        if not wanted:
+            return []
+        suites, hardware = sorted({t.suite for t in wanted}), sorted({t.hardware for t in wanted})
+        job = dataclasses.replace(self.tree.job, suites=suites, hardware=hardware, retries=0)
+        began = time.monotonic()
+        run = self._session.execute(job)
+        self.whole_seconds = time.monotonic() - began
+        if run.interrupted:
+            raise KeyboardInterrupt
+        self.learn_teardowns(self._session.store.results(run.id, fails_run=True))
+        return self._whole.setdefault(wanted, self._session.store.incidents(run.id))
+
+    def learn_teardowns(self, results: Iterable[Result]) -> None:
+        self.teardowns += (r for r in results if r.fails_run and in_shared_teardown(r))
 
     def glance(self, heads: Sequence[Result]) -> dict[ResultKey, Result | None]:
         """Like ``answers``, for tests that pass on the head: one that hangs is not waited for."""

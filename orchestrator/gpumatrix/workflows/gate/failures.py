@@ -8,7 +8,13 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from gpumatrix.analysis.compare import classify, finding, summary
+from gpumatrix.analysis.compare import (
+    classify,
+    finding,
+    in_shared_teardown,
+    is_old_teardown,
+    summary,
+)
 from gpumatrix.analysis.compare_reruns import conclude, may_be_chance, needs_reruns
 from gpumatrix.analysis.reruns import Attempts, Question, Reruns, Setting
 from gpumatrix.analysis.suspect import Answer
@@ -66,6 +72,7 @@ class FailureCheck:
             if head.key in self._base.gpus and bases.get(head.key, head) is None:
                 message = f"{summary(head)}\nthe base has this test, but could not be run"
                 judged[head.key] = finding(FindingKind.INCONCLUSIVE, head, message)
+        judged |= self.old_teardowns(heads, judged)
         past = outcomes_in(self._session.store, self._recent, list(bases))
         pairs = {h.key: (h, b) for h in heads if (b := bases.get(h.key)) and needs_reruns(h, b)}
         unsteady = {_cause(h) for h, b in pairs.values() if Outcome.FLAKY in (h.outcome, b.outcome)}
@@ -87,6 +94,23 @@ class FailureCheck:
             _log.info("%s on %s is %s: it failed in %s", key.test, key.target, case.answer, tallies)
             judged[key] = conclude(case, *pairs[key])
         return judged
+
+    def old_teardowns(
+        self, heads: Sequence[Result], judged: Mapping[ResultKey, Finding | None]
+    ) -> dict[ResultKey, Finding | None]:
+        """A shared teardown fails for whichever test comes last, and perhaps only after others."""
+        blamed = [
+            head
+            for head in filter(in_shared_teardown, heads)
+            if (found := judged.get(head.key)) and found.kind is FindingKind.NEW_FAILURE
+        ]
+        self._base.run_whole({head.target for head in blamed})
+        alone = self._base.answers(blamed)
+        return {
+            head.key: finding(FindingKind.BROKEN_ON_BASE, head, summary(head))
+            for head in blamed
+            if is_old_teardown(head, alone[head.key], self._base.teardowns)
+        }
 
     def lucky(self, fixes: Sequence[tuple[Result, Result]], alpha: float) -> set[ResultKey]:
         """Of the tests that passed on the head and failed on the base, those that do not again."""

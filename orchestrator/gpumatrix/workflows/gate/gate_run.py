@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 import os
 import time
 from collections import Counter
@@ -12,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from gpumatrix import defaults
 from gpumatrix.analysis.compare import classify, finding
-from gpumatrix.engine import Job, Session
+from gpumatrix.engine import Job, Session, last_steps
 from gpumatrix.engine.branches import current_branch
 from gpumatrix.engine.closing import verdict_of
 from gpumatrix.engine.nearness import Ranking
@@ -51,6 +52,7 @@ from gpumatrix.workflows.merge.expected import alpha_share
 
 _PASSES = (Outcome.PASSED, Outcome.XPASSED)
 _EAGER_RESTARTS = 8
+_WHOLE_RESTARTS = 1
 
 
 class GateRun:
@@ -152,7 +154,8 @@ class GateRun:
 
     def _compare(self, job: Job) -> None:
         # Each failure that proves not to be new costs a restart, so in time they are let pile up.
-        for patience in (2 ** max(0, n - _EAGER_RESTARTS) for n in itertools.count(1)):
+        for restart in itertools.count(1):
+            patience = 2 ** max(0, restart - _EAGER_RESTARTS)
             if self._run.interrupted:
                 raise KeyboardInterrupt
             if not self._stopped:
@@ -160,7 +163,10 @@ class GateRun:
             self._judge_failures()
             if not self._stopped or self._has(FindingKind.NEW_FAILURE):
                 break
-            self._execute(dataclasses.replace(job, resume=self._run.id), patience)
+            # A target that ends in a check starts from its first test each time.
+            again = any(step.is_check for step in last_steps.of(self._run).values())
+            pauses = math.inf if again and restart > _WHOLE_RESTARTS else patience
+            self._execute(dataclasses.replace(job, resume=self._run.id), pauses)
         if self._reusing and not self._reusing.needs_base(self._run):
             self._tell(notes.on_left_out(self.left_out))
             return
@@ -170,6 +176,7 @@ class GateRun:
             return
         sessions = SessionCheck(self._session, self._base, self._allowance, self._say)
         self._others += sessions.judge(self._run)
+        self._judged |= self._failures.old_teardowns(self._went_wrong(), self._judged)
         lost = LostTests(self._session, self._base, self._run, self._session.sharding.elsewhere)
         self._others += lost.findings(self.left_out)
         benchmarks = results_for(self._store, self._run.id, timed_tests(self._store, self._run.id))
@@ -194,7 +201,7 @@ class GateRun:
         affected = matrix.profiles[request.profile].affected
         return unaffected(self._session.suites.values(), affected, self._changed)
 
-    def _execute(self, job: Job, patience: int) -> None:
+    def _execute(self, job: Job, patience: float) -> None:
         """Under --fail-fast the head stops when ``patience`` failures wait to be judged."""
         waiting: set[ResultKey] = set()
 
@@ -225,7 +232,7 @@ class GateRun:
         if self._repeat and self._changed:
             self._say(f"running the tests nearest the change {count(self._repeat, 'more time')}")
             how = self._ranking.nearness, self._repeat, self._allowance.budget
-            self._tell([repeat_nearest(self._session, self._run.id, job, *how)])
+            self._tell(repeat_nearest(self._session, self._run.id, job, *how))
 
     def _look_for_fixes(self, passing_on_both: set[ResultKey]) -> None:
         known = self._base.known_to_fail() | {result.key for result in self.speed.untimed}
@@ -264,6 +271,7 @@ class GateRun:
 
     def _close(self, *, interrupted: bool) -> Run:
         self._heartbeat.stop()
+        self._session.restore_reports()
         store, run = self._store, self._session.note_edits(self._run)
         findings = self._findings()
         store.add_findings(run.id, findings)
@@ -279,6 +287,7 @@ class GateRun:
             finished=now,
             heartbeat=now,
             gpu_seconds=self._session.gpu_seconds(),
+            time_spent=self._session.time_spent,
         )
         store.update_run(run)
         return run

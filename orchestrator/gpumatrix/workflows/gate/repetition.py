@@ -8,7 +8,15 @@ from collections.abc import Callable
 
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.nearness import Likelihood
-from gpumatrix.model import BAD_OUTCOMES, Incident, IncidentKind, Outcome, Result, ResultKey
+from gpumatrix.model import (
+    BAD_OUTCOMES,
+    Incident,
+    IncidentKind,
+    Outcome,
+    Result,
+    ResultKey,
+    Verdict,
+)
 from gpumatrix.store.gate_queries import results_for, timed_tests
 from gpumatrix.text import count
 from gpumatrix.workflows.gate.base import by_target
@@ -22,8 +30,8 @@ def repeat_nearest(
     nearness: Callable[[str], Likelihood],
     times: int,
     seconds: float,
-) -> Incident:
-    """A test that fails now is stored as flaky. Returns a note on what was repeated.
+) -> list[Incident]:
+    """A test that fails now is stored as flaky. Returns a note on that, and any crash at exit.
 
     Each time has new processes, so a test never meets what it has left behind itself.
     """
@@ -37,12 +45,15 @@ def repeat_nearest(
     near = [test for test in tests if test[0] <= farthest]
     chosen = affordable(near, seconds / times)
     failed: dict[ResultKey, Result] = {}
+    crashes: dict[object, Incident] = {}
     deadline, done = time.monotonic() + seconds, 0
     while done < times and time.monotonic() < deadline and len(failed) < len(chosen):
         only = by_target(key for key in chosen if key not in failed)
         hardware = sorted({target.hardware for target in only})
         again = Job(only=only, hardware=hardware, retries=0, fail_fast=False)
-        for result in session.probe(dataclasses.replace(again, processes=job.processes)).results:
+        results, incidents = session.probe(dataclasses.replace(again, processes=job.processes))
+        crashes |= {(i.target, i.message): i for i in incidents if i.effect is Verdict.FAIL}
+        for result in results:
             went_wrong = result.outcome in BAD_OUTCOMES or result.outcome is Outcome.FLAKY
             if went_wrong and result.test in only[result.target]:
                 failed[result.key] = result
@@ -52,7 +63,9 @@ def repeat_nearest(
     if len(chosen) < len(near) or (done < times and len(failed) < len(chosen)):
         wanted = f"{count(len(near), 'test')} and {count(times, 'time')}"
         message += f"; the budget of {seconds:g} s was too small for {wanted}"
-    return Incident(IncidentKind.SCOPE, message)
+    for known in store.incidents(run_id):
+        crashes.pop((known.target, known.message), None)
+    return [Incident(IncidentKind.SCOPE, message), *crashes.values()]
 
 
 def _flaky(passed: Result, failed: Result) -> Result:

@@ -6,7 +6,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from gpumatrix.analysis.same_failure import fails_like
+from gpumatrix.analysis.same_failure import all_fail_like, fails_like
 from gpumatrix.analysis.suspect import Answer, Suspect
 from gpumatrix.analysis.timing import head_goes_first
 from gpumatrix.engine import Job, Session
@@ -15,7 +15,6 @@ from gpumatrix.model import (
     Finding,
     FindingKind,
     Incident,
-    IncidentKind,
     Outcome,
     ResultKey,
     Run,
@@ -53,10 +52,14 @@ class SessionCheck:
         if not failures:
             return []
         self._say(f"comparing {count(len(failures), 'failed session')} with the base")
-        began = time.monotonic()
-        theirs = self._on_the_base(failures)
-        seconds = 2 * (time.monotonic() - began)
-        answers = {each: self._answer(each, theirs, run, seconds) for each in failures}
+        concerned = {each.target for each in failures}
+        theirs = self._base.run_whole(
+            self._base.collected if None in concerned else [*filter(None, concerned)]
+        )
+        answers = {each: Answer.OLD if _shows(theirs, each) else Answer.NEW for each in failures}
+        for target in self._base.collected:
+            new = [each for each in failures if each.target == target and not _shows(theirs, each)]
+            answers |= self._by_reruns(new, target, run, theirs) if new else {}
         kinds = {each.kind for each in failures}
         judged = [
             dataclasses.replace(each, effect=_KINDS[answers[each]][1]) if each in answers else each
@@ -65,65 +68,79 @@ class SessionCheck:
         ]
         store.clear_incidents(run.id, kinds)
         store.add_incidents(run.id, judged)
-        return [_finding(each, answer, run) for each, answer in answers.items()]
+        return list(dict.fromkeys(_finding(each, answer, run) for each, answer in answers.items()))
 
-    def _on_the_base(self, failures: Sequence[Incident]) -> list[Incident]:
-        concerned = {each.target for each in failures}
-        targets = [t for t in self._base.collected if None in concerned or t in concerned]
-        if not targets:
-            return []
-        suites, hardware = {t.suite for t in targets}, {t.hardware for t in targets}
-        job = dataclasses.replace(
-            self._base.tree.job, suites=sorted(suites), hardware=sorted(hardware), retries=0
-        )
-        run = self._session.execute(job)
-        if run.interrupted:
-            raise KeyboardInterrupt
-        return self._session.store.incidents(run.id)
-
-    def _answer(self, ours: Incident, theirs: list[Incident], run: Run, seconds: float) -> Answer:
-        if _shows(theirs, ours):
-            return Answer.OLD
-        target = ours.target
-        if ours.kind is not IncidentKind.PROCESS_DIED or target not in self._base.collected:
-            return Answer.NEW
-        assert target is not None
-        return self._by_reruns(ours, target, run, seconds)
-
-    def _by_reruns(self, ours: Incident, target: Target, run: Run, seconds: float) -> Answer:
-        """A crash at exit may come and go. ``seconds`` is what a round is likely to take."""
+    def _by_reruns(
+        self, ours: Sequence[Incident], target: Target, run: Run, theirs: Sequence[Incident]
+    ) -> dict[Incident, Answer]:
+        """A crash at exit or a leak may come and go, so both sides run the whole target in turn."""
         allowance, store = self._allowance, self._session.store
         results = store.results(run.id, **target._asdict(), with_attempts=False)
         head = Job(only=by_target(result.key for result in results), fail_fast=False)
         tests = {target: [test.id for test in self._base.collected[target]]}
         sides = head, dataclasses.replace(self._base.tree.job, only=tests)
-        passed, failed = Attempt(Outcome.PASSED), _attempt(ours)
-        suspect = Suspect([failed], [passed], allowance.take_alpha(), repeatable=False)
+        risk = allowance.take_alpha() / len(ours)
+        suspects = {
+            each: Suspect([_attempt(each)], [_like(theirs, each)], risk, repeatable=False)
+            for each in ours
+        }
+        seconds = 2 * self._base.whole_seconds  # what a round is likely to take
         for number in range(_MOST_ROUNDS):
-            if seconds >= allowance.seconds or suspect.answer is Answer.NEW:
+            unsettled = {each: one for each, one in suspects.items() if not _is_settled(one)}
+            if seconds >= allowance.seconds or not unsettled:
                 break
-            began, crashed = time.monotonic(), [False, False]
+            began, shown = time.monotonic(), {}
             for side in (0, 1) if head_goes_first(number) else (1, 0):
-                job = dataclasses.replace(sides[side], hardware=[target.hardware], retries=0)
-                crashed[side] = _shows(self._session.probe(job).incidents, ours)
+                shown[side] = self._session.probe(
+                    dataclasses.replace(
+                        sides[side], hardware=[target.hardware], retries=0, judged=True
+                    )
+                )
+            self._base.learn_teardowns(shown[1].results)
             seconds = time.monotonic() - began
             allowance.seconds -= seconds
-            if crashed[1]:
-                return Answer.OLD
-            suspect.add([failed if crashed[0] else passed], [passed])
-        return Answer.NEW if Answer.NEW in (suspect.answer, suspect.steady_answer) else Answer.OPEN
+            for each, suspect in unsettled.items():
+                suspect.add(*([_like(shown[side].incidents, each)] for side in (0, 1)))
+        return {each: _answer(suspect) for each, suspect in suspects.items()}
+
+
+def _is_settled(suspect: Suspect) -> bool:
+    """Whole runs are too dear to compare two rates that both lie between never and always."""
+    as_often = suspect.base.always or not suspect.head.always
+    return suspect.answer is Answer.NEW or (suspect.is_shown and as_often)
+
+
+def _answer(suspect: Suspect) -> Answer:
+    if Answer.NEW in (suspect.answer, suspect.steady_answer):
+        return Answer.NEW
+    return Answer.OLD if _is_settled(suspect) else Answer.OPEN
+
+
+def _like(incidents: Iterable[Incident], ours: Incident) -> Attempt:
+    """How a run went, as far as ``ours`` is concerned: the same words with any numbers count."""
+    alike = [
+        one
+        for one in _alike(incidents, ours)
+        if all_fail_like([_attempt(ours)], [one], numbers=False)
+    ]
+    same = (one for one in alike if fails_like(_attempt(ours), [one]))
+    return next(same, alike[0] if alike else Attempt(Outcome.PASSED))
 
 
 def _attempt(incident: Incident) -> Attempt:
     return Attempt(Outcome.ERROR, message=incident.message)
 
 
-def _shows(incidents: Iterable[Incident], ours: Incident) -> bool:
-    alike = [
+def _alike(incidents: Iterable[Incident], ours: Incident) -> list[Attempt]:
+    return [
         _attempt(each)
         for each in incidents
         if (each.kind, each.target, each.effect) == (ours.kind, ours.target, ours.effect)
     ]
+
+
+def _shows(incidents: Iterable[Incident], ours: Incident) -> bool:
+    alike = _alike(incidents, ours)
     if ours.target is None:
         return any(_covers_no_less(_attempt(ours), attempt) for attempt in alike)
     return any(fails_like(_attempt(ours), [attempt]) for attempt in alike)
@@ -132,9 +149,13 @@ def _shows(incidents: Iterable[Incident], ours: Incident) -> bool:
 def _covers_no_less(ours: Attempt, theirs: Attempt) -> bool:
     """Coverage is the one failure of a whole run. Its figures have no chance in them."""
     one, other = ours.failure, theirs.failure
-    if not (one and other and one.text == other.text and len(one.numbers) == 2):
-        return one == other
-    (total, asked), (total_before, asked_before) = (map(float, s.numbers) for s in (one, other))
+    if not (one and other and len(one.numbers) >= 2):
+        return False
+    if (one.text, one.numbers[:-2]) != (other.text, other.numbers[:-2]):  # other suites
+        return False
+    (total, asked), (total_before, asked_before) = (
+        map(float, s.numbers[-2:]) for s in (one, other)
+    )
     return total >= total_before and asked <= asked_before
 
 

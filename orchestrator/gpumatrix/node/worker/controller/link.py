@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import traceback
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from gpumatrix.model import Outcome
 from gpumatrix.model.controller import (
     Collection,
     InputWanted,
+    LastStep,
     NeedsAllTests,
     WorkerInput,
     WorkerOutput,
@@ -25,6 +25,7 @@ from gpumatrix.node.process.wire import Channel, Spawn, Waiting
 from gpumatrix.node.worker.controller import listeners, snapshots, written
 from gpumatrix.node.worker.controller.coverage_data import Coverage
 from gpumatrix.node.worker.controller.endings import Endings
+from gpumatrix.node.worker.controller.last_steps import last_step
 from gpumatrix.node.worker.controller.nodes import on_asking_for_role
 from gpumatrix.node.worker.controller.packing import moved, seal, unseal
 from gpumatrix.node.worker.controller.reports import Gatherer
@@ -82,15 +83,16 @@ class ControllerLink:
 
     def describe(self) -> None:
         """For the worker whose collection is the plan."""
+        check = "the search for unused snapshots" if self._has_snapshots else None
+        check = "the coverage threshold" if self._coverage.has_threshold else check
         if self._start.judged:
+            step = LastStep(check) if check else last_step(self._session)
             config, listens = self._session.config, self._gatherer.listens
             conftests = listeners.listening_conftests(config, self._root)
             needs = self._asks or self._has_snapshots or self._coverage.settings is not None
-            self._tell(
-                Collection(listens, self._has_snapshots, needs, conftests, self._early_warnings)
-            )
-        if self._has_snapshots or self._coverage.has_threshold:
-            check = "the search for unused snapshots" if self._has_snapshots else "coverage"
+            warnings = self._early_warnings
+            self._tell(Collection(listens, self._has_snapshots, needs, conftests, warnings, step))
+        if check:
             self._send(Recorded(self._start.worker, (NeedsAllTests(f"{check} needs every test"),)))
 
     def reports_of_file(self, report: pytest.CollectReport) -> bytes:
@@ -103,9 +105,8 @@ class ControllerLink:
     def complete(self, finished: Finished) -> Finished:
         """Add what the controller is to see of a test that has just run."""
         for what, error in self._teardowns.take():
-            words = "".join(traceback.format_exception_only(error)).strip()
             blamed = finished.test if finished.outcome is Outcome.ERROR else None
-            message = f"the teardown of {what} failed: {words}"
+            message = f"the teardown of {what} failed: {self._endings.words_of(error)}"
             self._tell(self._endings.failure(message, finished.log, blamed))
             if finished.phase is not Phase.SETUP:  # or the test has not had its turn yet
                 finished = finished._replace(phase=Phase.SHARED_TEARDOWN)

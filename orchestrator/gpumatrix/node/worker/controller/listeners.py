@@ -76,10 +76,15 @@ def listening_conftests(config: pytest.Config, root: str) -> tuple[str, ...]:
     return tuple(sorted(os.path.relpath(os.path.dirname(file), root) for file in conftests))
 
 
+def is_quiet(function: object) -> bool:
+    """Whether it belongs to pytest, or to a plugin whose doings are known."""
+    module = getattr(function, "__module__", None) or ""
+    return module.partition(".")[0] in _QUIET and not module.endswith("conftest")
+
+
 def _listeners(config: pytest.Config) -> Iterator[Any]:
     for name in _HOOKS:
         hook = getattr(config.hook, name, None)
         for implementation in hook.get_hookimpls() if hook else ():
-            module = getattr(implementation.function, "__module__", None) or ""
-            if module.partition(".")[0] not in _QUIET or module.endswith("conftest"):
+            if not is_quiet(implementation.function):
                 yield implementation.plugin
