@@ -37,6 +37,7 @@ class Judge:
     def __init__(self, rules: Iterable[Rule], today: date) -> None:
         self._rules = {rule.id: rule for rule in rules}
         self._today = today
+        self._skips = any(rule.expect is Expect.SKIP for rule in self._rules.values())
         self._index = RuleIndex(self._rules.values())
         self._holding: dict[tuple[str, Facts], bool] = {}
         whens = (when for rule in self._rules.values() for when in (rule.when, rule.unless))
@@ -55,6 +56,8 @@ class Judge:
 
     def skip_rule(self, test: str, params: Mapping[str, str], facts: Facts) -> Rule | None:
         """The rule that keeps a test from running."""
+        if not self._skips:
+            return None
         rules = self.rules_for(test, params, facts)
         return next((rule for rule in rules if rule.expect is Expect.SKIP), None)
 
@@ -68,7 +71,7 @@ class Judge:
         failure: FailureSignature | None = None,
     ) -> Judgement:
         """A rule's ``error`` is looked for in ``message``, which also stands in for ``failure``."""
-        fitting = self._fitting(test, params, facts, outcome)
+        fitting = self._rules and self._fitting(test, params, facts, outcome)
         if not fitting:
             return Judgement(outcome, None, outcome in BAD_OUTCOMES, message)
         live = [rule for rule in fitting if not rule.expired(self._today)]

@@ -83,6 +83,8 @@ class TargetSession:
         if result.reused is not None:
             self.unseen.add(test)
             return
+        if result.outcome is Outcome.PASSED and not (self.attempts or self.held or self.listens):
+            return
         counted = [attempt for attempt in result.attempts if not attempt.discounted]
         failures = result.failures
         standing = failures[-1:] if failures and result.outcome not in _WITHOUT_BLAME else counted

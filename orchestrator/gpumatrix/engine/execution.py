@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import logging
 import time
 from collections import defaultdict
@@ -46,7 +47,7 @@ class Execution:
 
     #: Its maker sets these before ``run``.
     compiling: Compiling
-    check_budget: CheckBudget
+    check_budget: CheckBudget | None = None
 
     def __init__(
         self,
@@ -176,15 +177,20 @@ class Execution:
                     self._handle(event)
             self._now = time.monotonic()
 
+    @functools.cached_property
+    def _amending(self) -> list[Recorder]:
+        """Most recorders change no event, and are spared a call for each."""
+        return [one for one in self.recorders if type(one).amend is not Recorder.amend]
+
     def _handle(self, event: m.Event) -> None:
         passed_on = self._controllers.take(event)
         if self._controllers.stop_reason:
             self._stop(self._controllers.stop_reason)
         if passed_on is not None:
-            for recorder in self.recorders:
+            for recorder in self._amending:
                 passed_on = recorder.amend(passed_on)
             self._note(passed_on)
-            for target, reason in self.check_budget.spent():
+            for target, reason in self.check_budget.spent() if self.check_budget else ():
                 self._scheduler.leave_out(target, reason)
             self._scheduler.handle(passed_on, self._now)
 

@@ -64,7 +64,7 @@ class ResultBuffer:
             self._files.add(result.key)
             self._extend_plan(result.target, 1, 1)
         counts[result.outcome] += 1
-        if len(result.attempts) > 1 or result.failures:
+        if len(result.attempts) > 1 or (result.outcome is not Outcome.PASSED and result.failures):
             self._revisable[result.key] = result.outcome
         self.executed |= bool(result.attempts)
         if result.fails_run and result.confirmed:

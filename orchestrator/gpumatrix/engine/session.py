@@ -6,35 +6,28 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from gpumatrix import defaults
 from gpumatrix.analysis.shards import Shard
 from gpumatrix.engine import last_steps, resume
-from gpumatrix.engine.autoscaling import autoscaling_for
-from gpumatrix.engine.autotuning import AutotuneRecorder, RecordedWinners, resolved
+from gpumatrix.engine.autotuning import resolved
 from gpumatrix.engine.beginning import new_run
-from gpumatrix.engine.check_budget import CheckBudget
 from gpumatrix.engine.closing import abandon_run, close_run
-from gpumatrix.engine.compiling import Compiling, Covered, checked_mode
+from gpumatrix.engine.compiling import checked_mode
 from gpumatrix.engine.device_registry import DeviceRegistry
-from gpumatrix.engine.execution import Execution
-from gpumatrix.engine.fingerprinting import Fingerprinter
-from gpumatrix.engine.input_recorder import InputRecorder, with_reuse_settings
-from gpumatrix.engine.job_recorders import recorders_for
-from gpumatrix.engine.launches import Launches, form_of
+from gpumatrix.engine.input_recorder import with_reuse_settings
+from gpumatrix.engine.job_runner import JobRunner
+from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.owners import record_owners
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
-from gpumatrix.engine.pytest_reports import Reports, write_reports
-from gpumatrix.engine.recorders import JobContext
+from gpumatrix.engine.pytest_reports import write_reports
 from gpumatrix.engine.request import Job, Request
-from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.reuse_check import check_reuse
 from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.run_log import RunLog
@@ -57,9 +50,6 @@ if TYPE_CHECKING:
     from gpumatrix.store import Store
 
 _log = logging.getLogger(__name__)
-
-# A process is worth starting for about this much work.
-_SECONDS_PER_WORKER = 0.5
 
 
 def run(request: Request) -> Run:
@@ -92,21 +82,18 @@ class Session:
         checked_mode(request)
         self._plan = make_plan(request, self.matrix)
         self.request = request = with_reuse_settings(resolved(request, self.matrix), self.matrix)
-        self._winners = RecordedWinners()
         self.sharding = Sharding(Shard.parse(request.shard), self.suites)
         self._progress = progress or Progress()
         self._with_store = with_store
         self._state = PoolState(DeviceRegistry(self.matrix, request.workers_per_device))
         self._sources: dict[Path, m.Source] = {}
-        self._covered: dict[str, Covered] = {}  # by a source's root
         self._watches: dict[Path, TreeWatch] = {}
         self._own_runs: set[int] = set()
         self._cleanup = contextlib.ExitStack()
-        self._startup = 0.0
+        self._runner = JobRunner(
+            request, self.matrix, self.suites, self._state, self.sharding, lambda: self.snapshot
+        )
         self._run_log = RunLog()
-        self._reports: Reports = []
-        #: Device seconds by their use, of all jobs so far, stored or not.
-        self.time_spent: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -146,7 +133,7 @@ class Session:
     def pool_state(self) -> PoolState:
         """Its nodes are waited for on first use, so a caller can do other work meanwhile."""
         self._state.catch_up(0 if self._plan.hardware else self.request.wait)
-        self._startup = time.monotonic() - self._opened
+        self._runner.startup = time.monotonic() - self._opened
         return self._state
 
     @property
@@ -157,6 +144,11 @@ class Session:
     def snapshot(self) -> Snapshot:
         """The project's files, as they were when the session opened."""
         return self._watch(Job()).snapshot
+
+    @property
+    def time_spent(self) -> Mapping[str, float]:
+        """Device seconds by use, of all jobs so far."""
+        return self._runner.time_spent
 
     def gpu_seconds(self) -> GpuSeconds:
         """Of all jobs so far, stored or not."""
@@ -220,7 +212,7 @@ class Session:
 
     def restore_reports(self) -> None:
         """Put back the report files of the last stored job, where later jobs' plugins wrote."""
-        write_reports(self._reports, self.request.root)
+        write_reports(self._runner.reports, self.request.root)
 
     def note_edits(self, run: Run) -> Run:
         """Charge a stored run of the project with the edits since ``execute`` returned it."""
@@ -233,7 +225,7 @@ class Session:
         if watch := self._watches.pop(root.resolve(), None):
             watch.close()
         if source := self._sources.pop(root.resolve(), None):
-            self._covered.pop(source.root, None)
+            self._runner.covered.pop(source.root, None)
             registry = self._state.registry
             for node in {device.node for device in registry}:
                 registry.nodes[node].send([m.Forget(source.root)])
@@ -258,6 +250,7 @@ class Session:
             from gpumatrix.store import Store
 
             self.store = stack.enter_context(Store.open(self.request.store_location))
+            self._runner.store = self.store
 
     def _connect(self, pool: Pool, stack: contextlib.ExitStack) -> None:
         self._state.cluster = pool.connect(self.request.priority, self._state.inbox.put)
@@ -363,7 +356,7 @@ class Session:
         if resumed:
             return resume.take_over(self.store, resumed, targets, simulated)
         run = new_run(self.request, job, self._plan, self.matrix, targets)
-        started = run.started - self._startup
+        started = run.started - self._runner.startup
         return self.store.begin_run(dataclasses.replace(run, simulated=simulated, started=started))
 
     def _carry_out(
@@ -376,105 +369,8 @@ class Session:
         progress: Progress,
         collected: Tests | None = None,
     ) -> tuple[RulePolicy, dict[str, float]]:
-        simulated = self._simulates(targets)
-
-        @functools.lru_cache(1)
-        def durations(target: Target) -> Mapping[str, float]:
-            return (
-                self.store.durations(target.suite, target.hardware, simulated, target.variant)
-                if self._with_store
-                else {}
-            )
-
-        buffer = ResultBuffer(sink)
-        policy = RulePolicy(job.matrix or self.matrix, job, buffer, durations, done)
-        policy.collected = collected
-        if self.request.in_order:
-            policy.order = [path for suite in self.suites.values() for path in suite.paths]
-        if self.request.shard and job.only is None and job.root is None:
-            policy.own_part = functools.partial(self.sharding.select, self.store, simulated)
-        for incident in targets.incidents:
-            buffer.tell(incident)
-        settings = self._settings(job, targets)
-        launches = Launches(self.request, job, settings, source, self._state.registry)
-        fingerprinter = None
-        if self._with_store:
-            watch = self._watch(job)
-            if source.digest:
-                watch.shipped()
-            watch.expect(settings.builds_in_place())
-            fingerprinter = Fingerprinter(watch, job.matrix or self.matrix, sink.fingerprinted)
-        execution = Execution(
-            self._state, self.request, job, policy, buffer, sink, launches, progress, fingerprinter
-        )
-        context = JobContext(
-            request=self.request,
-            job=job,
-            suites={**self.suites, **job.settings},
-            store=self.store if self._with_store else None,
-            run_id=sink.run.id if isinstance(sink, StoreSink) else None,
-            simulated=simulated,
-            tell=buffer.tell,
-            show=progress.printed,
-        )
-        tuning = AutotuneRecorder(context, self._winners, self._state.registry)
-        inputs = InputRecorder(context, lambda: self.snapshot)
-        execution.recorders = [*recorders_for(context), tuning, inputs, self._state.gpu_seconds]
-        spared = {t: {*done.get(t, ()), *reuse.standing} for t, reuse in job.reuse.items()}
-        ahead = targets.chosen if collected is None else []
-        covered = self._covered.setdefault(source.root, {})
-        execution.compiling = Compiling(
-            context, self._state, ahead, launches.of_target, durations, {**done, **spared}, covered
-        )
-        policy.on_selected = execution.compiling.selected
-        checks = [target for target in targets.chosen if settings.of(target).check]
-        budget = execution.check_budget = CheckBudget(context, self.matrix, checks)
-        policy.ranking = budget.rank
-        buffer.watchers.append(budget.settled)
-        execution.recorders = [*execution.recorders, execution.compiling, budget]
-        buffer.label = tuning.labelled
-        if fingerprinter:
-            fingerprinter.sources.append(tuning.fingerprint)
-        used = [d for d in self.devices if d.hardware in targets.hardware]
-        execution.device_time.add_startup(self._startup * len(used))
-        self._startup = 0.0
-        idle = [t for t in targets.chosen if t in job.reuse and job.reuse[t].is_whole]
-        for target in idle:
-            policy.reuse_whole(target, job.reuse[target])
-            sink.used(device for device in used if device.hardware == target.hardware)
-        scaling = autoscaling_for(self.request, job, self.matrix, targets.chosen, durations)
-        shapes = [
-            (
-                key,
-                job.exclusive or {**job.settings, **self.suites}[key.suite].kind == "benchmark",
-                1 if collected is not None else self._opening(job, key, durations),
-                form_of(settings.of(key).suite, key),
-            )
-            for key in targets.chosen
-            if key not in idle
-        ]
-        with progress.shown(simulated, targets.incidents):
-            execution.run(shapes, scaling)
-        if job.root is None and execution.reports:
-            self._reports = execution.reports
-        spent = execution.device_time.totals(time.monotonic())
-        self.time_spent = {use: s + self.time_spent.get(use, 0.0) for use, s in spent.items()}
-        seconds = self._state.gpu_seconds.book(spent, time.monotonic())
-        if isinstance(sink, StoreSink):
-            sink.update(gpu_seconds=(sink.run.gpu_seconds or GpuSeconds()) + seconds)
-        return policy, spent
-
-    def _opening(
-        self, job: Job, target: Target, durations: Callable[[Target], Mapping[str, float]]
-    ) -> int:
-        """How many workers to start at once: all, unless there is known to be little to do."""
-        if job.only is not None:
-            return 1 if job.in_sequence else len(job.only[target])
-        if (reuse := job.reuse.get(target)) and reuse.standing:
-            seconds = sum(durations(target).get(test, math.inf) for test in reuse.to_run)
-            return max(1, math.ceil(min(len(reuse.to_run), seconds / _SECONDS_PER_WORKER)))
-        paths = self.suites[target.suite].paths
-        if paths and all("::" in path for path in paths):
-            return len(paths)
-        seconds = sum(durations(target).values())
-        return math.ceil(seconds / _SECONDS_PER_WORKER) if seconds else 1 << 30
+        settings, simulated = self._settings(job, targets), self._simulates(targets)
+        watch = self._watch(job) if self._with_store else None
+        used = [device for device in self.devices if device.hardware in targets.hardware]
+        given = job, targets, settings, watch, source, sink, done, progress, collected
+        return self._runner.run(*given, simulated=simulated, used=used)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection, delete, select
 
-from gpumatrix.model import BAD_OUTCOMES, Outcome, Result
+from gpumatrix.model import BAD_OUTCOMES, Facts, Outcome, Result
 from gpumatrix.store import rows, tables
 from gpumatrix.store.database import insert_rows
 from gpumatrix.store.rows import Values, chunks, safe
@@ -38,16 +38,21 @@ def _test_ids(connection: Connection, names: set[_TestName]) -> dict[_TestName, 
     ids: dict[_TestName, int] = {}
 
     def look_up() -> None:
-        t = tables.tests
         for chunk in chunks(list(wanted)):
-            found = connection.execute(select(t.c.digest, t.c.id).where(t.c.digest.in_(chunk)))
-            ids.update((wanted.pop(key), test_id) for key, test_id in found.all())
+            query = f"SELECT digest, id FROM tests WHERE digest IN ({_listed(chunk)})"
+            for key, test_id in connection.exec_driver_sql(query).all():
+                ids[wanted.pop(key)] = test_id
 
     look_up()
     new = [rows.test_values(*name) for name in sorted(wanted.values())]
     insert_rows(connection, tables.tests, new, "keep")
     look_up()
     return ids
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    """For an IN clause. Binding each number by itself would take longer than the query."""
+    return ",".join(map(int.__repr__, numbers))
 
 
 def _remove_earlier(connection: Connection, run_id: int, batch: _Batch, changes: _Changes) -> None:
@@ -57,6 +62,12 @@ def _remove_earlier(connection: Connection, run_id: int, batch: _Batch, changes:
         by_hardware[hardware].append(test_id)
     for hardware, test_ids in by_hardware.items():
         for chunk in chunks(test_ids):
+            among = f"run_id = {run_id:d} AND test_id IN ({_listed(chunk)})"
+            found = connection.exec_driver_sql(
+                f"SELECT DISTINCT hardware FROM results WHERE {among}"
+            )
+            if hardware not in found.scalars().all():  # as with nearly every batch
+                continue
             earlier = connection.execute(
                 select(r.test_id, r.outcome, r.rule, r.fails_run, r.duration).where(
                     r.run_id == run_id, r.test_id.in_(chunk), r.hardware == hardware
@@ -96,13 +107,15 @@ def _add_results(connection: Connection, run_id: int, batch: _Batch, changes: _C
 def _add_attempts(connection: Connection, run_id: int, batch: _Batch) -> None:
     attempts, measurements = [], []
     facts: dict[int, Values] = {}
+    last: tuple[Facts | None, int | None] = (None, None)  # a worker's attempts share one object
     for key, result in batch.items():
         for number, attempt in enumerate(result.attempts):
-            facts_id = None
-            if attempt.facts:
-                values = rows.facts_values(attempt.facts)
-                facts_id = values[0]
-                facts[facts_id] = values
+            if attempt.facts is not last[0]:
+                last = (attempt.facts, None)
+                if attempt.facts:
+                    values = rows.facts_values(attempt.facts)
+                    last, facts[values[0]] = (attempt.facts, values[0]), values
+            facts_id = last[1]
             attempts.append((run_id, *key, number, *rows.attempt_values(attempt, facts_id)))
             for position, measurement in enumerate(attempt.measurements):
                 deciding = attempt is result.deciding and attempt.outcome not in BAD_OUTCOMES

@@ -34,7 +34,7 @@ T = TypeVar("T")
 Values = tuple[Any, ...]
 
 _RUN_JSON = ("hardware", "suites", "time_spent", "request", "rules", "variants")
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
 
 def digest(*parts: str) -> int:
@@ -56,12 +56,16 @@ def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
 
 
 def safe(value: Any) -> Any:
+    if value is None or (type(value) is str and value.isprintable()):
+        return value
     if isinstance(value, str):
         return str(value) if value.isprintable() else printable(value)
     return value
 
 
 def to_json(value: Any) -> str:
+    if type(value) is dict:  # asking for a Mapping takes longer than all the rest
+        return _encode(value) if value else "{}"
     if isinstance(value, Mapping):
         return _encode(dict(value)) if value else "{}"
     return _encode(value)
@@ -170,7 +174,7 @@ def attempt_values(attempt: Attempt, facts_id: int | None) -> Values:
         seconds(attempt.duration),
         safe(attempt.device),
         facts_id,
-        safe(attempt.phase),
+        str(attempt.phase),
         safe(attempt.discounted),
         to_json(attempt.properties),
         safe(attempt.message),
