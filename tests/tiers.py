@@ -18,7 +18,11 @@ SLOW_NAMES = {"Project", "PrivateRay", "program", "running", "executable", "ray"
 SLOW_FIXTURES = {"pytester"}
 SLOW_PARAMETERS = ("postgresql",)  # its fixture asks for the server only as it runs
 TESTS = Path(__file__).parent
-SLOW_FOLDER = TESTS / "scaledmm"  # even to collect it takes seconds, since it imports torch
+# Their tests import torch or Triton, or each build a repository, a store or a report.
+SLOW_FOLDERS = {
+    *("autotune", "checks", "compiled", "scaledmm"),
+    *("deploy", "merge", "released", "report", "reuse"),
+}
 
 
 def _names(code):
@@ -56,7 +60,7 @@ def _is_slow(item):
     test = getattr(item.function, "hypothesis", None)
     functions = [test.inner_test if test else item.function, *(each.func for each in fixtures)]
     return (
-        item.path.is_relative_to(SLOW_FOLDER)
+        item.path.relative_to(TESTS).parts[0] in SLOW_FOLDERS
         or bool(SLOW_FIXTURES.intersection(item.fixturenames))
         or any(isinstance(value, str) and value in SLOW_PARAMETERS for value in parameters)
         or any(map(reaches_something_slow, functions))
@@ -69,7 +73,8 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.option.markexpr == "fast" and collection_path == SLOW_FOLDER) or None
+    is_slow = collection_path.parent == TESTS and collection_path.name in SLOW_FOLDERS
+    return (config.option.markexpr == "fast" and is_slow) or None
 
 
 def pytest_itemcollected(item):

@@ -28,6 +28,7 @@ def compared(library, rng, error=1e-2, share=0.05):
 
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 @pytest.mark.parametrize("attempts", [1, 2])
+@pytest.mark.slow
 def test_random_inputs_are_the_same_failure_and_far_worse_ones_are_not(library, attempts):
     rng = np.random.default_rng(attempts)
     for _ in range(40):

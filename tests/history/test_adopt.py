@@ -12,6 +12,8 @@ from gpumatrix.store import Store
 from tests.report.helpers import cli
 from tests.store.samples import add_run, result
 
+pytestmark = pytest.mark.slow
+
 NO_FP8 = "NotImplementedError: no fp8"
 H100, L4 = Target("unit", "default", "H100"), Target("unit", "default", "L4")
 CASES = {
