@@ -88,7 +88,7 @@ class Chaos:
             self._cluster.kill_node(node)
             self._add(self._nodes.pop(node))
         else:
-            # A fork server, its keepers and their workers have one command line.
+            # A fork server, its guards and their workers have one command line.
             mark = "forkserver" if target == "test process" else "ray::AgentActor"
             victims = [p for p in self._cluster.processes(node) if mark in command_of(p)]
             try:

@@ -28,7 +28,7 @@ class Contest:
     def __init__(self, options: argparse.Namespace, pytest_args: list[str], scratch: Path) -> None:
         self._options, self._pytest_args, self._scratch = options, pytest_args, scratch
         (scratch / "record_outcomes.py").write_text(OUTCOME_RECORDER)
-        # One Triton cache for both, or the one that came second would compile less.
+        # One Triton cache that outlasts the rounds. Each side fills it with keys of its own.
         cache = os.environ.get("TRITON_CACHE_DIR", str(Path.home() / ".triton/cache"))
         self._env = {**os.environ, "TRITON_CACHE_DIR": cache}
         self._stores = 0
