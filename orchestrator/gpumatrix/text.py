@@ -5,6 +5,7 @@ import math
 import re
 import signal
 from collections.abc import Collection
+from functools import lru_cache
 
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Everything that XML, PostgreSQL, UTF-8 or a terminal cannot take as plain text.
@@ -40,6 +41,12 @@ def first_line(text: str) -> str:
 def file_of(test: str) -> str:
     """The path in a node id, or in a pattern over node ids."""
     return test.partition("::")[0]
+
+
+@lru_cache(maxsize=1 << 16)
+def by_number(text: str) -> str:
+    """A key that sorts "n=64" before "n=128". A point between digits begins a fraction."""
+    return re.sub(r"([0-9]+)(\.[0-9]+)?", lambda m: f"{len(m[1]):02}{m[0]}", text)
 
 
 def count(number: int, noun: str) -> str:

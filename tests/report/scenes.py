@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from dataclasses import replace
 
 from gpumatrix.matrix.hardware import CATALOGUE
@@ -18,6 +19,8 @@ from gpumatrix.model import (
     Verdict,
 )
 from gpumatrix.model.gpu_seconds import GpuSeconds, KernelSeconds
+from gpumatrix.model.owners import Ownership
+from gpumatrix.store import owner_queries
 from gpumatrix.text import printable
 from gpumatrix.workflows import history
 from tests.store.samples import NASTY, T0, add_run, result
@@ -165,3 +168,31 @@ def two_variants(store, **more):
     incident = Incident.on(target, IncidentKind.SETUP_FAILED, "make: 2", Verdict.INCOMPLETE)
     defaults = {"profile": "nightly", "variants": ("default", "next"), "rules": RULES}
     return add_run(store, results, [incident], **defaults | more)
+
+
+def old_and_new(store, **more):
+    """Four nights. 120 tests have failed since the second, and one more fails in the last."""
+    for night, last in enumerate(("passed", "flaky", "passed", "failed")):
+        old = "failed" if night else "passed"
+        results = [
+            result(f"t/test_a.py::test_a[{i}]", old, message=f"Error{i % 12}" * bool(night))
+            for i in range(120)
+        ]
+        results.append(result("t/test_z.py::test_z"))
+        message = "off by one" if last == "failed" else ""
+        results.append(result("t/test_z.py::test_z", last, "B200", message=message))
+        run = add_run(store, results, commit=f"{night:02}" * 20, **more)
+    owner_queries.add_owners(store, run.id, [Ownership("unit", "t/test_z.py", "@kernels")])
+    return run
+
+
+def running(store, **more):
+    """A run that began 80 seconds ago. One test has ended, and the second is at work."""
+    now = time.time()
+    doing = ["box-H100:0", "unit", "default", "t/test_mm.py::test_long", now - 50, now]
+    unended = {"verdict": None, "finished": None, "request": {"activities": [doing]}}
+    done = [result(started=now - 60, duration=10)]
+    run = add_run(store, done, started=now - 80, heartbeat=now, **unended | more)
+    store.set_planned(run.id, "unit", "H100", 2)
+    store.add_devices(run.id, [Device("box-H100:0", "H100", "box-H100", 0, "NVIDIA H100")])
+    return run

@@ -13,7 +13,7 @@ from tests.store.servers import eventually
 
 pytestmark = pytest.mark.xdist_group("browser")
 
-NIGHTLY, HOSTILE, EVENTFUL, GATE = 14, 15, 16, 17
+NIGHTLY, HOSTILE, EVENTFUL, GATE, NEWS, RUNNING = 14, 15, 16, 17, 21, 22
 
 # The least WCAG contrast between any visible text and what lies behind it.
 CONTRAST = """
@@ -42,6 +42,7 @@ return [...document.querySelectorAll(".chart")].map((chart) => {
 def filled(tmp_path_factory):
     with Store.open(str(tmp_path_factory.mktemp("store"))) as store:
         scenes.nightlies(store), scenes.hostile(store), scenes.eventful(store), scenes.gate(store)
+        scenes.old_and_new(store, profile="weekly"), scenes.running(store, profile="weekly")
         yield store
 
 
@@ -98,6 +99,15 @@ def test_search_and_filters(browser, base):
     assert "No test matches" in find(browser, "main").text
 
 
+def test_new_failures_are_one_choice_away(browser, base):
+    browser.get(base)
+    follow(browser, browser.find_element("link text", "weekly").click)
+    assert "test_z" in find(browser, "main .entry").text
+    follow(browser, find(browser, "[name=new] [value='1']").click)
+    assert visible_rows(browser) == 1
+    assert find(browser, "#tests .new").text == "NEW"
+
+
 def test_charts_are_drawn_and_answer_the_pointer(browser, base):
     from selenium.webdriver import ActionChains
 
@@ -118,6 +128,8 @@ def test_every_page_is_readable_and_fits_a_phone(browser, base, scheme):
     for page in (
         *map(url, ("", "benchmarks", "rules", "pool", "runs", "gates")),
         url("gate", run=GATE),
+        url("", run=NEWS),
+        url("pool", run=RUNNING),
         url("test", suite="unit", test="t/test_state.py::test_victim"),
         url("benchmark", suite="speed", test=scenes.SPEED),
     ):

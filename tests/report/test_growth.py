@@ -17,6 +17,7 @@ TARGETS = (
     "/",
     "/?q=t1",
     "/test?suite=unit&test=t1",
+    "/?new=1",
     "/benchmarks",
     "/rules",
     "/pool",

@@ -175,14 +175,14 @@ def test_pages_filter_by_variant_and_their_links_keep_it(store, html):
     run = scenes.two_variants(store)
     page = html()
     assert "./?run=2&suite=unit&hardware=H100&variant=default" in Document(page).links
-    strip = [row.rstrip(" ✕") for row in table(page, "recent")[:-1]]
+    strip = [row.rstrip(" ✕") for row in table(page, "recent")[1:-1]]
     assert strip == ["H100", "H100 (next)", "B200", "B200 (next)"]
     assert table(html(q="test_port", variant="default"), "tests")[1:] == [
         f"{PORT} default ✓ passed ✓ passed"
     ]
-    assert table(html(q="test_port", variant="next"), "tests")[1:] == [
-        f"{PORT} not ported next ✕ failed ! flaky"
-    ]
+    (row,) = table(html(q="test_port", variant="next"), "tests")[1:]
+    assert row.startswith(f"{PORT} not ported It fails on H100 (next) since run 1, 2 runs in a row")
+    assert row.endswith(" next ✕ failed ! flaky")
     assert "1 xpassed on B200 (next)" in Document(html("/rules")).text
     assert "variant=next" in html("/pool")
     assert "unit (next)" in standalone.render(store, run, None)

@@ -107,6 +107,33 @@ def outcomes_of(
     }
 
 
+def outcomes_by_run(
+    connection: Connection, run_ids: Sequence[int], keys: Iterable[ResultKey]
+) -> dict[ResultKey, dict[int, Outcome]]:
+    """What each of ``keys`` ended in, in each of these runs that has a result for it."""
+    by_digest: dict[int, dict[str, ResultKey]] = defaultdict(dict)
+    for key in keys:
+        suite, variant, hardware = key.target
+        by_digest[rows.test_digest(suite, key.test, variant)][hardware] = key
+    r, t = results.c, tests.c
+    found: dict[ResultKey, dict[int, Outcome]] = defaultdict(dict)
+    for chunk in chunks(by_digest):
+        ids = connection.execute(select(t.id, t.digest).where(t.digest.in_(chunk)))
+        wanted = {test_id: by_digest[digest] for test_id, digest in ids}
+        places = {hardware for each in wanted.values() for hardware in each}
+        query = select(r.run_id, r.test_id, r.hardware, r.outcome).where(r.run_id.in_(run_ids))
+        query = query.where(r.test_id.in_(wanted), r.hardware.in_(places))
+        for run_id, test_id, hardware, outcome in connection.execute(query).all():
+            if hardware in wanted[test_id]:
+                found[wanted[test_id][hardware]][run_id] = Outcome(outcome)
+    return found
+
+
+def commits(connection: Connection, run_ids: Iterable[int]) -> dict[int, str | None]:
+    query = select(runs.c.id, runs.c.commit).where(runs.c.id.in_(list(run_ids)))
+    return {row.id: row.commit for row in connection.execute(query)}
+
+
 def uncollected(connection: Connection, run_id: int, keys: Iterable[ResultKey]) -> set[ResultKey]:
     """Those of ``keys`` whose class, file or folder failed or was skipped as a whole in the run.
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, or_, select
 
-from gpumatrix.model import Outcome, Run, RunKind, Verdict
+from gpumatrix.model import Outcome, Run, RunKind, Target, Verdict
 from gpumatrix.store import Store, rows, track_queries
 from gpumatrix.store.run_queries import Tally
-from gpumatrix.store.tables import findings, runs, tallies
+from gpumatrix.store.tables import findings, incidents, measurements, planned, runs, tallies
 
 
 def tracks(store: Store) -> track_queries.Tracks:
@@ -44,6 +45,13 @@ def latest(
         return [rows.to_run(row) for row in found]
 
 
+def following(store: Store, among: ColumnElement[bool], run_id: int, limit: int) -> int | None:
+    """The id of the last of the next ``limit`` runs after this one, if there is any."""
+    query = select(runs.c.id).where(among, runs.c.id > run_id).order_by(runs.c.id).limit(limit)
+    with store.reading() as connection:
+        return max(connection.scalars(query), default=None)
+
+
 def oldest_first(store: Store, since: float = 0.0) -> Iterator[Run]:
     """Every run and gate that has a verdict."""
     c = runs.c
@@ -75,6 +83,46 @@ def tallies_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, list[Tally
         for row in connection.execute(select(tallies).where(tallies.c.run_id.in_(run_ids))):
             found[row[0]].append(Tally.of(row))
     return found
+
+
+def plans_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, dict[Target, int | None]]:
+    """As ``Store.plan``."""
+    found: dict[int, dict[Target, int | None]] = defaultdict(dict)
+    with store.reading() as connection:
+        query = select(planned).where(planned.c.run_id.in_(run_ids))
+        for run_id, *target, number, collected in connection.execute(query):
+            found[run_id][Target(*target)] = number if collected else None
+    return found
+
+
+class Trouble(NamedTuple):
+    """A kind of incident that keeps a run from passing. None stands for any."""
+
+    suite: str | None
+    variant: str | None
+    hardware: str | None
+    kind: str
+    effect: str
+
+
+def troubles_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, list[Trouble]]:
+    i = incidents.c
+    query = select(i.run_id, *(i[name] for name in Trouble._fields)).distinct()
+    query = query.where(i.run_id.in_(run_ids), i.effect != str(Verdict.PASS)).order_by(i.kind)
+    found = defaultdict(list)
+    with store.reading() as connection:
+        for run_id, *values in connection.execute(query):
+            found[run_id].append(Trouble(*values))
+    return found
+
+
+def measuring(store: Store, run_ids: Sequence[int]) -> list[int]:
+    """Those of the runs that measured anything, newest first."""
+    m, c = measurements.c, runs.c
+    measured = select(m.run_id).where(m.run_id == c.id, m.deciding).exists()
+    query = select(c.id).where(c.id.in_(run_ids), measured).order_by(c.id.desc())
+    with store.reading() as connection:
+        return list(connection.scalars(query))
 
 
 def findings_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, Counter[str]]:

@@ -9,11 +9,21 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, case, cast, func, not_, or_, select
 
-from gpumatrix.model import BAD_OUTCOMES, Measurement, Outcome, Result, Run, RunKind, Target, Track
+from gpumatrix.model import (
+    BAD_OUTCOMES,
+    Measurement,
+    Outcome,
+    Result,
+    ResultKey,
+    Run,
+    Target,
+    Track,
+)
 from gpumatrix.store import Store, rows, track_queries
 from gpumatrix.store.rows import chunks, safe
 from gpumatrix.store.run_queries import CAUSE
 from gpumatrix.store.tables import TEST_COLUMNS, attempts, measurements, results, runs, tests
+from gpumatrix.text import by_number
 
 _BAD = [str(outcome) for outcome in BAD_OUTCOMES]
 _DOUBTFUL = [str(outcome) for outcome in (Outcome.XPASSED, Outcome.NOT_RUN, Outcome.FLAKY)]
@@ -30,6 +40,7 @@ class Filter:
     rule: str = ""
     cause: str = ""
     variant: str = ""
+    new: str = ""  # anything asks for the new failures, which only the caller knows
 
     def conditions(self) -> list[ColumnElement[bool]]:
         r, t = results.c, tests.c
@@ -58,28 +69,45 @@ class Row(NamedTuple):
 
 
 def tests_of(
-    store: Store, run_id: int, wanted: Filter, offset: int, limit: int
+    store: Store,
+    run_id: int,
+    wanted: Filter,
+    offset: int,
+    limit: int,
+    new: Iterable[ResultKey] = (),
 ) -> tuple[list[Row], int]:
-    """A page of the tests that have a matching result, failures first; and how many there are."""
+    """A page of the tests that have a matching result, and how many there are.
+
+    The ``new`` failures come first, and then the others.
+    """
     r, t = results.c, tests.c
     rank = case((r.fails_run, 0), (r.outcome.in_(_DOUBTFUL), 1), (r.rule.is_not(None), 2), else_=3)
     query = (
-        select(r.test_id, func.count().over())
+        select(r.test_id, func.min(rank), *map(func.min, (t.suite, t.name, t.variant)))
         .join_from(results, tests, t.id == r.test_id)
         .where(r.run_id == run_id, *wanted.conditions())
         .group_by(r.test_id)
-        .order_by(func.min(rank), func.min(t.suite), func.min(t.name), func.min(t.variant))
     )
+    first = {
+        (target.suite, safe(test), target.variant)
+        for target, test in new
+        if wanted.hardware in ("", target.hardware)
+    }
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
-        page = connection.execute(query.offset(offset).limit(limit)).all()
+        # No order that both databases have puts 64 before 128.
+        matching = sorted(
+            ((suite, name, variant) not in first, place, suite, by_number(name), variant, test_id)
+            for test_id, place, suite, name, variant in connection.execute(query).all()
+        )
+        ids = [test_id for is_old, *_, test_id in matching if not (wanted.new and is_old)]
+        page = ids[offset : offset + limit]
         whole = select(results, *TEST_COLUMNS).join(tests, t.id == r.test_id)
-        for chunk in chunks(test_id for test_id, _ in page):
+        for chunk in chunks(page):
             for row in connection.execute(whole.where(r.run_id == run_id, r.test_id.in_(chunk))):
                 found[row.test_id][row.hardware] = rows.to_result(row)
-    firsts = [(next(iter(found[test_id].values())), found[test_id]) for test_id, _ in page]
-    shown = [Row(one.suite, one.variant, one.test, each) for one, each in firsts]
-    return shown, page[0][1] if page else 0
+    firsts = [(next(iter(found[test_id].values())), found[test_id]) for test_id in page]
+    return [Row(one.suite, one.variant, one.test, each) for one, each in firsts], len(ids)
 
 
 def test_ids(store: Store, suite: str, test: str, variants: Iterable[str]) -> dict[str, int]:
@@ -119,8 +147,8 @@ def timings(
 ) -> dict[str, list[Timing]]:
     """A benchmark's latest points in one variant, by hardware, oldest first.
 
-    They are those of the track's runs, and that of the run ``shown`` unless it is a gate. A point
-    that is not in the track's history is marked as partial.
+    They are those of the track's runs, and that of the run ``shown``. A point that is not
+    in the track's history is marked as partial.
     """
     m, r = measurements.c, runs.c
     narrow = not_(track_queries.in_history(track)).label("narrow")
@@ -128,7 +156,7 @@ def timings(
         select(measurements, r.started, r.commit, narrow)
         .join(runs, r.id == m.run_id)
         .where(m.test_id == test, m.name == safe(name), m.deciding)
-        .where(r.kind == str(RunKind.RUN), or_(track_queries.on_track(track), r.id == shown.id))
+        .where(or_(track_queries.on_track(track), r.id == shown.id))
         .order_by(m.run_id.desc())
         .limit(limit)
     )
@@ -159,7 +187,7 @@ class Span(NamedTuple):
     start: float
     end: float
     seconds: float
-    attempts: int
+    attempts: int  # 0 for one that has not ended
     bad: int
     retries: int
     suite: str

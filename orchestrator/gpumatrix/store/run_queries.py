@@ -23,6 +23,7 @@ from gpumatrix.model import (
 from gpumatrix.store import Store, rows
 from gpumatrix.store import results as reader
 from gpumatrix.store.tables import TEST_COLUMNS, attempts, measurements, results, tallies, tests
+from gpumatrix.text import by_number
 
 _NAMED_TESTS = 5
 
@@ -168,7 +169,7 @@ class _Members:
             del first[max(first, key=first.__getitem__)]
 
     def close(self, connection: Connection, run_id: int, key: str, count: int) -> Group:
-        named = sorted(self._first, key=self._first.__getitem__)
+        named = sorted(self._first, key=lambda one: (one.suite, by_number(one.test)))
         test_id, hardware = self._first[named[0]]
         one = [results.c.test_id == test_id, results.c.hardware == hardware]
         (example,) = reader.stream(connection, run_id, one, with_attempts=True)
@@ -207,7 +208,7 @@ def measured(store: Store, run_id: int, limit: int | None = None) -> list[Measur
         .limit(limit)
     )
     with store.reading() as connection:
-        return [
+        found = [
             Measured(
                 r.suite,
                 rows.test_name(r.test, r.exact),
@@ -217,6 +218,7 @@ def measured(store: Store, run_id: int, limit: int | None = None) -> list[Measur
             )
             for r in connection.execute(query)
         ]
+    return sorted(found, key=lambda one: (one.suite, by_number(one.test)))
 
 
 def count_measured(store: Store, run_id: int) -> int:

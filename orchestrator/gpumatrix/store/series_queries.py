@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -138,6 +139,34 @@ def _accepted_runs(connection: Connection, track: Track) -> dict[Slot, int]:
     query = select(a.test_id, a.hardware, a.name, func.max(a.run_id)).where(_of(acceptances, track))
     found = connection.execute(query.group_by(a.test_id, a.hardware, a.name))
     return {Slot(*row[:3]): row[3] for row in found}
+
+
+class Acceptance(NamedTuple):
+    """Somebody has declared a benchmark's speed as of a run to be its baseline."""
+
+    run_id: int
+    accepted: float  # when
+    reason: str
+
+
+def acceptances_of(connection: Connection, track: Track) -> dict[BenchmarkKey, list[Acceptance]]:
+    """Oldest first."""
+    a, t = acceptances.c, tests.c
+    benchmark = t.suite, t.variant, a.hardware, t.name, t.exact, a.name
+    query = select(*benchmark, a.run_id, a.accepted, a.reason).select_from(acceptances)
+    query = query.join(tests, t.id == a.test_id).where(_of(acceptances, track)).order_by(a.id)
+    found = defaultdict(list)
+    for suite, variant, hardware, test, exact, name, run_id, when, why in connection.execute(query):
+        key = ResultKey(Target(suite, variant, hardware), rows.test_name(test, exact))
+        found[BenchmarkKey(key, name)].append(Acceptance(run_id, when, why))
+    return found
+
+
+def last_measured(connection: Connection, track: Track) -> int | None:
+    """The last run of the track's history that measured anything."""
+    query = select(func.max(series.c.run_id)).where(_of(series, track))
+    run_id: int | None = connection.scalar(query)
+    return run_id
 
 
 def add_acceptances(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, func, not_, or_, select
@@ -72,6 +73,8 @@ class Tracks(NamedTuple):
     with_history: list[Track]
     #: The main branch's, whole and real ones before the others, and then the latest first.
     labels: list[ProfileLabel]
+    #: The id of each label's last run that has a verdict.
+    last_finished: Mapping[ProfileLabel, int]
 
     def label(self, run: Run) -> ProfileLabel:
         return ProfileLabel.of(run, self.main_branch)
@@ -123,4 +126,5 @@ def tracks(connection: Connection) -> Tracks:
         main,
         list(dict.fromkeys(map(Track.of, history.values()))),
         sorted(labels, key=lambda label: (label.simulated, label.partial, label.branch)),
+        {ProfileLabel.of(run, main): run.id for run in reversed(alike.values()) if run.verdict},
     )

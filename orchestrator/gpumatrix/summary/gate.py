@@ -23,9 +23,10 @@ from gpumatrix.model.masking import mask
 from gpumatrix.store import Store
 from gpumatrix.store.run_queries import SuiteTest
 from gpumatrix.summary import wording
+from gpumatrix.summary.next_steps import next_steps
 from gpumatrix.summary.run import Entry, Section, SectionKind, Summary, log_of
 from gpumatrix.summary.status import Tone
-from gpumatrix.text import count
+from gpumatrix.text import by_number, count
 
 _NAMED_TESTS = 5
 _MOST_ROWS = 60
@@ -67,9 +68,13 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
     for finding in findings:
         by_kind[finding.kind].append(finding)
     sections = _sections(store, run, by_kind, limit)
-    sections += [each for each in summary.sections if not (findings and each.kind in _REPLACED)]
+    judged = findings and run.verdict is not None  # those on speed are stored before the others
+    sections += [each for each in summary.sections if not (judged and each.kind in _REPLACED)]
+    sections.append(next_steps(store, run, findings))
     order = [*(kind.value for kind in _SPEED), Speed.SAME]
-    timed = sorted(store.comparisons(run.id), key=lambda c: (order.index(c.verdict), c.test))
+    timed = sorted(
+        store.comparisons(run.id), key=lambda c: (order.index(c.verdict), by_number(c.test))
+    )
     tally = Counter({kind: len(by_kind[kind]) for kind in _SECTIONS})
     told = [_how_many(kind, number) for kind, number in tally.items() if number]
     if same := sum(each.verdict == Speed.SAME for each in timed):
@@ -82,6 +87,11 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
     if timed:
         changes["benchmarks_left_out"] = max(0, len(timed) - _MOST_ROWS)
     return GateSummary(**vars(summary) | changes)
+
+
+def finding_tone(finding: Finding) -> Tone:
+    is_open = finding.kind is FindingKind.INCONCLUSIVE and not finding.is_of_speed
+    return "bad" if is_open else _SECTIONS[finding.kind][1]
 
 
 def result_of(store: Store, run: Run, finding: Finding) -> Result | None:

@@ -46,6 +46,7 @@ class Entry:
     rule: str | None = None
     whole_log: bool = False  # it is there to be read, and no excerpt will do
     owners: Sequence[str] = ()  # of the named tests
+    example: Result | None = None  # the one of a group of failures whose message and log these are
 
 
 class SectionKind(Enum):
@@ -59,6 +60,7 @@ class SectionKind(Enum):
     PYTEST_OUTPUT = auto()
     FINDINGS = auto()  # a gate's, of one kind
     SCOPE = auto()  # what a gate checked
+    NEXT_STEPS = auto()  # for the author of a change that a gate does not let pass
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,7 @@ def _failures(store: Store, run: Run, grid: Grid, limit: int) -> Section:
             log_of(example),
             wording.reproduce(run, example),
             group.key,
+            example=example,
         )
 
     groups = run_queries.failures(store, run.id, limit)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -39,6 +40,11 @@ def verdict_of(run: Run) -> Verdict:
 def is_running(run: Run, now: float | None = None) -> bool:
     silence = (now or time.time()) - max(run.heartbeat, run.started)
     return run.verdict is None and silence < SILENCE_SECONDS
+
+
+def worst(tones: Iterable[Tone]) -> Tone:
+    worst_first: tuple[Tone, ...] = ("bad", "warn", "good", "plain")
+    return min(tones, key=worst_first.index, default="plain")
 
 
 def tone_of(outcome: Outcome, fails_run: bool = False) -> Tone:
@@ -91,9 +97,7 @@ class Cell:
         return ", ".join(text for text, _ in self.lines())
 
     def tone(self) -> Tone:
-        tones = {tone for _, tone in self.lines()}
-        worst_first: tuple[Tone, ...] = ("bad", "warn", "good")
-        return next((tone for tone in worst_first if tone in tones), "plain")
+        return worst(tone for _, tone in self.lines())
 
 
 class GridRow(NamedTuple):

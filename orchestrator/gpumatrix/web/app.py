@@ -12,14 +12,14 @@ from gpumatrix.errors import StoreError, UsageError
 from gpumatrix.store import Store, artifacts
 from gpumatrix.store.versions import NoStoreError
 from gpumatrix.text import printable
-from gpumatrix.web import pool_page, rendering, run_pages, speed_pages
+from gpumatrix.web import pool_page, rendering, rules_page, run_pages, speed_pages
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import NoRunsError, Request
 
 PAGES: dict[str, Callable[[Request], Page]] = {
     "/": run_pages.matrix,
     "/test": run_pages.test,
-    "/rules": run_pages.rules,
+    "/rules": rules_page.rules,
     "/runs": run_pages.runs,
     "/gates": run_pages.gates,
     "/gate": run_pages.gate,

@@ -39,16 +39,21 @@ class Line:
 
 def pool(request: Request) -> Page:
     run = request.run
-    values = {"run": run, "chosen": request.text("hardware")}
+    values = {"run": run, **request.profiles, "chosen": request.text("hardware")}
     return Page("pool.html", values | timeline(request.store, run, request.text("hardware")))
 
 
 def timeline(store: Store, run: Run, hardware: str = "") -> dict[str, Any]:
     devices = {device.id: device for device in store.devices(run.id)}
-    length = max((run.finished or run.heartbeat) - run.started, 0.001)
+    length = max(run.seconds, 0.001)
     single = sum(counts.total() for counts in store.counts(run.id).values()) <= _MOST_SINGLE
     columns = max(20, min(400, _MOST_BARS // max(1, len(devices))))
     found = page_queries.spans(store, run.id, run.started, None if single else length / columns)
+    found += [
+        Span(a.device, a.since, a.until, a.until - a.since, 0, 0, 0, a.suite, a.variant, a.test)
+        for a in run.activities
+    ]
+    found = sorted((_without_pauses(span, run) for span in found), key=lambda span: span.start)
     by_device: dict[str, list[Span]] = defaultdict(list)
     for span in found:
         by_device[span.device].append(span)
@@ -67,9 +72,17 @@ def timeline(store: Store, run: Run, hardware: str = "") -> dict[str, Any]:
         "devices_left_out": len(shown[_MOST_DEVICES:]),
         "kinds": list(dict.fromkeys(filter(None, (d.hardware for d in devices.values())))),
         "single": single,
+        "pruned": store.is_pruned(run.id),
         "ticks": _ticks(length),
         "spent": spent if sum(run.time_spent.values()) > 0 else [],
     }
+
+
+def _without_pauses(span: Span, run: Run) -> Span:
+    """The timeline leaves out the time in which a run waited to be resumed."""
+    middle = (span.start + span.end) / 2
+    paused = sum(end - start for start, end in run.pauses if (start + end) / 2 < middle)
+    return span._replace(start=span.start - paused, end=span.end - paused) if paused else span
 
 
 def _line(
@@ -88,8 +101,9 @@ def _line(
             free_from.append(0.0)
         lane = len(free_from) - 1 if lane is None else lane
         free_from[lane] = span.end
-        busy += min(span.seconds, max(0.0, span.end - max(span.start, covered)))
-        covered = max(covered, span.end)
+        if span.test:  # not a worker that is starting
+            busy += min(span.seconds, max(0.0, span.end - max(span.start, covered)))
+            covered = max(covered, span.end)
         left, width = 100 * (span.start - start) / length, 100 * (span.end - span.start) / length
         bars.append(Bar(round(left, 3), round(max(width, 0.15), 3), lane, span))
     bars.sort(key=lambda bar: bar.span.bad > 0)  # drawn last, so never hidden

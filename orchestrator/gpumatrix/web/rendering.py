@@ -15,7 +15,8 @@ from markupsafe import Markup
 
 from gpumatrix.model import DEFAULT_VARIANT, Outcome, ProfileLabel
 from gpumatrix.summary import status, wording
-from gpumatrix.summary.run import SIMULATED
+from gpumatrix.summary.gate import finding_tone
+from gpumatrix.summary.run import SIMULATED, SectionKind
 from gpumatrix.text import count, first_line, printable, size
 
 STATIC = Path(__file__).with_name("static")
@@ -71,7 +72,7 @@ def _environment() -> Environment:
         *(wording.change, wording.duration, wording.figure, wording.moment, wording.one_line),
         *(wording.percent, wording.reproduce, wording.versions),
         *(wording.without_folders, status.is_running, status.tone_of, status.verdict_of),
-        *(wording.in_variant, count, first_line, size, url, variant_query),
+        *(finding_tone, wording.in_variant, count, first_line, size, url, variant_query),
     )
     environment.globals.update({helper.__name__: helper for helper in helpers})
     environment.globals.update(
@@ -81,6 +82,7 @@ def _environment() -> Environment:
         Outcome=Outcome,
         SCRIPTS=SCRIPTS,
         SIMULATED=SIMULATED,
+        SectionKind=SectionKind,
         STYLES=STYLES,
         VERDICT_TONES=status.VERDICT_TONES,
         standalone=False,

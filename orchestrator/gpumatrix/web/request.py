@@ -10,6 +10,8 @@ from gpumatrix.errors import UsageError
 from gpumatrix.model import ProfileLabel, Run, RunKind
 from gpumatrix.store import Store, overview_queries, track_queries
 
+_NIGHTLY = "nightly"  # the alerts know a nightly by the same prefix
+
 
 class NoRunsError(UsageError):
     """The store is empty."""
@@ -36,8 +38,26 @@ class Request:
         return overview_queries.tracks(self.store)
 
     @cached_property
+    def labels(self) -> list[ProfileLabel]:
+        """The most important first, whichever ran last: a nightly, then by the number of tests."""
+        last = self.tracks.last_finished
+        tallies = overview_queries.tallies_by_run(self.store, list(last.values()))
+
+        def rank(label: ProfileLabel) -> tuple[object, ...]:
+            size = sum(tally.results for tally in tallies[last.get(label, 0)])
+            aside = label.simulated, label.partial, label.branch
+            return *aside, not label.profile.startswith(_NIGHTLY), -size, label.profile
+
+        return sorted(self.tracks.labels, key=rank)
+
+    @property
+    def profiles(self) -> dict[str, object]:
+        """What a page needs in order to offer the other profiles."""
+        return {"tracks": self.tracks, "labels": self.labels}
+
+    @cached_property
     def run(self) -> Run:
-        """The run that is named; else the last finished one, by choice of main's history."""
+        """The run that is named; else the last finished one of the most important profile."""
         if self.text("run"):
             run_id = self.number("run")
             try:
@@ -45,7 +65,7 @@ class Request:
             except UsageError:
                 raise UsageError(f"there is no run {run_id}") from None
         label = self.text("profile")
-        labels = [ProfileLabel.parse(label)] if label else self.tracks.labels
+        labels = [ProfileLabel.parse(label)] if label else self.labels
         for finished in (True, False):
             for one in labels:
                 among = track_queries.labelled(one, self.tracks.main_branch)

@@ -1,16 +1,14 @@
-"""Pages about runs: the matrix, one test, the rules, the lists of runs and gates, a gate."""
+"""Pages about runs: the matrix, one test, the lists of runs and gates, a gate."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
-from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpumatrix.errors import UsageError
-from gpumatrix.model import DEFAULT_VARIANT, Comparison, Outcome, Run, RunKind, Target
+from gpumatrix.model import DEFAULT_VARIANT, Comparison, Run, RunKind, Target
 from gpumatrix.store import (
     Store,
     artifacts,
@@ -20,15 +18,18 @@ from gpumatrix.store import (
     track_queries,
 )
 from gpumatrix.store.page_queries import Filter
-from gpumatrix.store.run_queries import Tally
 from gpumatrix.summary import compose
-from gpumatrix.summary.status import Cell, Grid, is_running
+from gpumatrix.summary.status import Grid, is_running
 from gpumatrix.text import printable
+from gpumatrix.web import cells
+from gpumatrix.web.failures import News
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
+from gpumatrix.workflows import history
 
 PAGE_SIZE = 100
 _RECENT = 30
+_LONGEST_STREAK = 365
 _QUICK = 8000  # results for which a rule can be found while the reader waits
 
 
@@ -36,18 +37,22 @@ def matrix(request: Request) -> Page:
     store, run = request.store, request.run
     wanted = Filter(**{field.name: request.text(field.name) for field in fields(Filter)})
     page = max(1, request.number("page"))
-    rows, total = page_queries.tests_of(store, run.id, wanted, (page - 1) * PAGE_SIZE, PAGE_SIZE)
     chosen = {key: value for key, value in asdict(wanted).items() if value}
     narrowed = bool(chosen) or page > 1
     past = None
     if wanted.cause or not narrowed:
         past = compose.history_of(store, run, suggest_up_to=_QUICK if wanted.cause else 0)
+    news, offset = News(store, run, past), (page - 1) * PAGE_SIZE
+    rows, total = page_queries.tests_of(store, run.id, wanted, offset, PAGE_SIZE, news.keys)
+    summary = compose.summary_of(store, run, past)
     values: dict[str, Any] = {
+        **news.values(summary, rows),
         "run": run,
-        "summary": compose.summary_of(store, run, past),
-        "tracks": request.tracks,
+        "summary": summary,
+        "pruned": store.is_pruned(run.id),
+        **request.profiles,
         "newer": [r for r in store.runs(kind=RunKind.RUN, limit=1) if r.id > run.id],
-        "recent": [] if narrowed else _recent(store, run),
+        **({} if narrowed else _recent(request)),
         "history": past,
         "wanted": wanted,
         "chosen": chosen,
@@ -60,35 +65,39 @@ def matrix(request: Request) -> Page:
     return Page("matrix.html", values)
 
 
-def _cells(tallies: Iterable[Tally]) -> dict[str | None, Cell]:
-    """By ``Target.place``, and in all under None."""
-    cells: dict[str | None, Cell] = defaultdict(Cell)
-    for tally in tallies:
-        cells[tally.target.place].add(tally)
-        cells[None].add(tally)
-    return cells
+class Strip(NamedTuple):
+    """Some runs in a row, oldest first, and the values of ``until`` for the ones beside them."""
+
+    runs: list[Run]
+    earlier: int | None
+    later: int | None
 
 
-def _around(store: Store, run: Run) -> list[Run]:
-    """The latest runs of this run's track, oldest first; or those up to it, if it is older."""
+def _around(request: Request) -> Strip:
+    """The runs of this run's track up to ``until``; or else the latest, or those up to it."""
+    store, run = request.store, request.run
     track = track_queries.like(run) & track_queries.under(run.autotune)
-    runs = overview_queries.latest(store, track, _RECENT)
-    if all(other.id != run.id for other in runs):
-        runs = overview_queries.latest(store, track, _RECENT, until=run.id) or [run]
-    return runs[::-1]
+    until = request.number("until") or None
+    runs = overview_queries.latest(store, track, _RECENT + 1, until=until)
+    if not until and all(other.id != run.id for other in runs[:_RECENT]):
+        until = run.id
+        runs = overview_queries.latest(store, track, _RECENT + 1, until=until) or [run]
+    later = overview_queries.following(store, track, until, _RECENT) if until else None
+    return Strip(runs[:_RECENT][::-1], runs[_RECENT].id if runs[_RECENT:] else None, later)
 
 
-def _recent(store: Store, run: Run) -> list[tuple[Run, dict[str | None, Cell]]]:
-    runs = _around(store, run)
-    tallies = overview_queries.tallies_by_run(store, [other.id for other in runs])
-    return [(other, _cells(tallies[other.id])) for other in runs]
+def _recent(request: Request) -> dict[str, Any]:
+    strip = _around(request)
+    found = cells.cells_by_run(request.store, strip.runs)
+    return {"strip": strip, "recent": [(one, cells.by_place(found[one.id])) for one in strip.runs]}
 
 
 def known_test(request: Request) -> dict[str, int]:
     """The ids of the test that is asked for, in the run's variants and in one that is named."""
     store, suite, name = request.store, request.text("suite"), request.text("test")
     variants = {*Grid.load(store, request.run).variants, request.text("variant") or DEFAULT_VARIANT}
-    if not (ids := page_queries.test_ids(store, suite, name, variants)):
+    ids = page_queries.test_ids(store, suite, name, variants)
+    if not ids and all((one.suite, one.test) != (suite, name) for one in request.run.activities):
         raise UsageError(f"suite {suite!r} has no test {name!r}")
     return ids
 
@@ -112,13 +121,19 @@ def test(request: Request) -> Page:
             by_place(r.target),
         ),
     )
-    runs = _around(store, run)
+    strip = _around(request)
+    runs = strip.runs
     past = page_queries.past_results(store, ids.values(), [other.id for other in runs])
+    failing = any(result.fails_run for result in results)
+    news = News(store, run, None if failing else history.Summary(run.id, run.simulated))
     values = {
         "run": run,
         "suite": suite,
         "test": name,
         "results": results,
+        "strip": strip,
+        "remarks": news.beside(results, _LONGEST_STREAK),
+        "doing": [one for one in run.activities if (one.suite, one.test) == (suite, name)],
         "of_suites": artifacts.of_suites(store, run.id),
         "owners": owner_queries.owners(store, run.id).of(suite, name),
         "pruned": store.is_pruned(run.id),
@@ -127,25 +142,6 @@ def test(request: Request) -> Page:
         "targets": sorted({target for found in past.values() for target in found}, key=by_place),
     }
     return Page("test.html", values)
-
-
-def rules(request: Request) -> Page:
-    store, run = request.store, request.run
-    covered: dict[str, Counter[tuple[str, str, Outcome, bool]]] = defaultdict(Counter)
-    for t in Grid.load(store, run).tallies:
-        covered[t.rule][t.variant, t.hardware, t.outcome, t.fails_run] += t.results
-    fired = overview_queries.last_fired(store, [str(rule.get("id")) for rule in run.rules], run)
-    today = datetime.now(UTC).date().isoformat()
-    entries = []
-    for rule in run.rules:
-        name = str(rule.get("id"))
-        counts = covered[printable(name)]
-        stale = any(outcome is Outcome.XPASSED for *_, outcome, _ in counts)
-        expired = (rule.get("expires") or today) < today
-        flags = [word for word, holds in (("stale", stale), ("expired", expired)) if holds]
-        entries.append({"rule": rule, "counts": counts, "fired": fired.get(name), "flags": flags})
-    entries.sort(key=lambda entry: not entry["flags"])
-    return Page("rules.html", {"run": run, "entries": entries})
 
 
 def runs(request: Request) -> Page:
@@ -161,11 +157,13 @@ def _listing(request: Request, kind: RunKind) -> Page:
     found = store.runs(kind=kind, before=request.number("before") or None, limit=PAGE_SIZE // 2 + 1)
     shown = found[: PAGE_SIZE // 2]
     ids = [run.id for run in shown]
-    tallies = overview_queries.tallies_by_run(store, ids)
+    counted = cells.cells_by_run(store, shown)
     findings = overview_queries.findings_by_run(store, ids)
     values = {
         "gates": kind is RunKind.GATE,
-        "entries": [(run, _cells(tallies[run.id])[None], findings[run.id]) for run in shown],
+        "entries": [
+            (run, cells.by_place(counted[run.id])[None], findings[run.id]) for run in shown
+        ],
         "before": shown[-1].id if len(found) > len(shown) else None,
         "refresh": any(map(is_running, shown)),
     }
@@ -173,13 +171,19 @@ def _listing(request: Request, kind: RunKind) -> Page:
 
 
 def gate(request: Request) -> Page:
-    if request.run.kind is not RunKind.GATE:
-        raise UsageError(f"run {request.run.id} is not a gate")
-    values = {
-        "run": request.run,
-        "summary": compose.summary_of(request.store, request.run, limit=40),
-    }
-    return Page("gate.html", values | gate_values(request.store, request.run))
+    """The gate that is named, or else the latest."""
+    store = request.store
+    if request.text("run"):
+        run = request.run
+    elif latest := store.runs(kind=RunKind.GATE, profile=request.text("profile") or None, limit=1):
+        run = latest[0]
+    else:
+        return gates(request)
+    if run.kind is not RunKind.GATE:
+        raise UsageError(f"run {run.id} is not a gate")
+    summary = compose.summary_of(store, run, limit=40)
+    values = {"run": run, "summary": summary, **News(store, run).values(summary, [])}
+    return Page("gate.html", values | gate_values(store, run))
 
 
 def gate_values(store: Store, run: Run) -> dict[str, Any]:

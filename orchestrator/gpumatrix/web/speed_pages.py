@@ -9,24 +9,36 @@ from typing import Any
 
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.hardware import CATALOGUE
-from gpumatrix.model import Target
-from gpumatrix.store import page_queries, run_queries
+from gpumatrix.model import BenchmarkKey, ResultKey, Run, RunKind, Target, Track
+from gpumatrix.store import (
+    Store,
+    overview_queries,
+    page_queries,
+    run_queries,
+    series_queries,
+    track_queries,
+)
 from gpumatrix.store.page_queries import Timing
 from gpumatrix.store.run_queries import Measured
+from gpumatrix.store.series_queries import Acceptance
 from gpumatrix.summary import wording
+from gpumatrix.web.baselines import Baselines, Standing
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
 from gpumatrix.web.run_pages import by_place, known_test
 from gpumatrix.workflows import history
 
 PAGE_SIZE = 200
+_LOOKED_BACK = 30
 _MOST_POINTS = 365
 _MOST_DOTS = 400
 _MOST_GROUPS = 6
 
 
 def benchmarks(request: Request) -> Page:
-    store, run = request.store, request.run
+    """Those of the run; if it measured nothing, those of the last run that did."""
+    store, asked = request.store, request.run
+    run = _measuring(request)
     words, hardware = request.text("q").lower().split(), request.text("hardware")
     variant = request.text("variant")
     measured = run_queries.measured(store, run.id)
@@ -37,12 +49,12 @@ def benchmarks(request: Request) -> Page:
         and variant in ("", one.variant)
         and all(word in f"{one.test} {one.measurement.name}".lower() for word in words)
     ]
-    states = history.benchmark_states(store, request.tracks.reference_for(run))
-    rows = [(one, states.get(one.key)) for one in chosen]
-    rows.sort(key=lambda row: not (row[1] and row[1].regression))
+    rows = standings(store, run, request.tracks.reference_for(run), chosen)
     page = max(1, request.number("page"))
     values = {
         "run": run,
+        "instead_of": asked if asked.id != run.id else None,
+        **request.profiles,
         "rows": rows[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
         "total": len(rows),
         "page": page,
@@ -53,6 +65,32 @@ def benchmarks(request: Request) -> Page:
         "rooflines": rooflines(chosen),
     }
     return Page("benchmarks.html", values)
+
+
+def _measuring(request: Request) -> Run:
+    store, run, tracks = request.store, request.run, request.tracks
+    if run.kind is not RunKind.RUN or overview_queries.measuring(store, [run.id]):
+        return run
+    like = overview_queries.latest(store, track_queries.like(run), _LOOKED_BACK, until=run.id)
+    found = overview_queries.measuring(store, [one.id for one in like])
+    if not found:
+        with store.reading() as connection:
+            main = tracks.choose(run.simulated, None, None)
+            found = [n for track in main if (n := series_queries.last_measured(connection, track))]
+    return store.run(max(found)) if found else run
+
+
+def standings(
+    store: Store, run: Run, track: Track, measured: Sequence[Measured]
+) -> list[tuple[Measured, Standing | None]]:
+    """Each of a run's measurements beside the baseline of ``track``, regressions first."""
+    states, baselines = history.benchmark_states(store, track), Baselines(store, run, track)
+    rows = [
+        (one, baselines.standing(key, states.get(key), run.id, one.measurement.seconds))
+        for one in measured
+        for key in [one.key]
+    ]
+    return sorted(rows, key=lambda row: not (row[1] and row[1].tone == "bad"))
 
 
 def benchmark(request: Request) -> Page:
@@ -89,7 +127,15 @@ def benchmark(request: Request) -> Page:
         for target, points in timings.items()
     }
     latest = [Measured(suite, test, t.hardware, p.measurement, t.variant) for t, p in shown.items()]
+    baselines = Baselines(store, run, track)
+    keys = {target: BenchmarkKey(ResultKey(target, test), name) for target in timings}
+    accepted = {target: baselines.accepted.get(key, []) for target, key in keys.items()}
     values = {
+        "standings": {
+            t: baselines.standing(keys[t], states.get(t), p.run_id, p.measurement.seconds)
+            for t, p in shown.items()
+        },
+        "accepted": accepted,
         "run": run,
         "suite": suite,
         "test": test,
@@ -98,13 +144,17 @@ def benchmark(request: Request) -> Page:
         "shown": shown,
         "states": states,
         "fastest": min(p.measurement.seconds for p in shown.values()),
-        "trends": {t.place: _trend(points, states.get(t)) for t, points in timings.items()},
+        "trends": {
+            t.place: _trend(points, states.get(t), accepted[t]) for t, points in timings.items()
+        },
         "roofline": _roofline({one.target.place: [one] for one in latest}),
     }
     return Page("benchmark.html", values)
 
 
-def _trend(points: Sequence[Timing], state: history.Series | None) -> dict[str, Any]:
+def _trend(
+    points: Sequence[Timing], state: history.Series | None, accepted: Iterable[Acceptance]
+) -> dict[str, Any]:
     typical = points[-1].measurement.seconds
     scale, unit = (1.0, "s") if typical >= 1 else (1e3, "ms") if typical >= 1e-3 else (1e6, "us")
     segments = state.segments if state else ()
@@ -128,6 +178,11 @@ def _trend(points: Sequence[Timing], state: history.Series | None) -> dict[str, 
             {"at": places[c.run_id], "label": f"{wording.change(c.ratio)} {(c.commit or '')[:7]}"}
             for c in (state.changes if state else ())
             if c.run_id in places
+        ],
+        "accepted": [
+            {"at": places[one.run_id], "reason": wording.one_line(one.reason, 60)}
+            for one in accepted
+            if one.run_id in places
         ],
     }
 

@@ -64,6 +64,28 @@ function markChanges(plot, changes) {
   });
 }
 
+function markAccepted(plot, chart) {
+  paint(plot, (pen, pixel) => {
+    const { left, top, width, height } = plot.bbox;
+    pen.font = `${11 * pixel}px system-ui, sans-serif`;
+    pen.strokeStyle = pen.fillStyle = colour("good");
+    pen.lineWidth = 1.5 * pixel;
+    chart.accepted.forEach(({ at, reason }, index) => {
+      const x = plot.valToPos(at, "x", true);
+      pen.beginPath();
+      pen.moveTo(x, top);
+      pen.lineTo(x, top + height);
+      pen.stroke();
+      const before = x > left + width / 2;
+      const room = (before ? x - left : left + width - x) - 5 * pixel;
+      let text = reason ? `accepted: ${reason}` : "accepted";
+      while (text.length > 9 && pen.measureText(text).width > room) text = `${text.slice(0, -2)}…`;
+      pen.textAlign = before ? "right" : "left";
+      pen.fillText(text, x + (before ? -5 : 5) * pixel, top + height - (8 + 14 * (index % 3)) * pixel);
+    });
+  });
+}
+
 function trend(element, chart) {
   const places = chart.runs.map((_, index) => index);
   const band = (sign) => chart.level.map((v) => v && v * (1 + sign * 2 * chart.noise));
@@ -100,14 +122,15 @@ function trend(element, chart) {
       dots("series-1", "card"),
     ],
     bands: [{ series: [1, 2], fill: colour("band") }],
-    hooks: { draw: [(plot) => markChanges(plot, chart.changes)] },
+    hooks: { draw: [(plot) => markChanges(plot, chart.changes), (plot) => markAccepted(plot, chart)] },
   };
   const baseline = places.map(() => chart.baseline);
   const data = [places, band(1), band(-1), chart.level, baseline, chart.whole, chart.partial];
   const key = [];
   if (chart.whole.some(Boolean)) key.push(["● run", "link"]);
-  if (chart.partial.some(Boolean)) key.push(["○ partial run", "series-1"]);
+  if (chart.partial.some(Boolean)) key.push(["○ not in history", "series-1"]);
   if (chart.baseline) key.push(["─── level", "link"], ["– – – baseline", "muted"]);
+  if (chart.accepted.length) key.push(["│ accepted", "good"]);
   const hint = "Point at a run for its commit; click to open it.";
   const plot = draw(element, options, data, key, hint, (plot, x) => {
     const i = plot.posToIdx(x);
@@ -215,6 +238,9 @@ for (const input of document.querySelectorAll("[data-filters]")) {
     for (const row of rows) row.hidden = !words.every((word) => row.textContent.toLowerCase().includes(word));
   });
 }
+
+// On a narrow screen a strip of runs begins at its newest.
+for (const strip of document.querySelectorAll(".strip")) strip.parentElement.scrollLeft = strip.scrollWidth;
 
 // A running run's page renews itself, unless the reader is in the middle of something.
 if ("refresh" in document.body.dataset) {

@@ -3,7 +3,13 @@
 from gpumatrix.analysis.history import Change, Series
 from gpumatrix.engine.series import accept, benchmark_states, series, update
 from gpumatrix.workflows.history.regressions import still_open
-from gpumatrix.workflows.history.summary import Summary, latest_run, skipped_everywhere, summarize
+from gpumatrix.workflows.history.summary import (
+    Summary,
+    latest_run,
+    newly_failing,
+    skipped_everywhere,
+    summarize,
+)
 
 __all__ = [
     "Change",
@@ -12,6 +18,7 @@ __all__ = [
     "accept",
     "benchmark_states",
     "latest_run",
+    "newly_failing",
     "series",
     "skipped_everywhere",
     "still_open",

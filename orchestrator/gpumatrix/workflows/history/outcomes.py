@@ -37,6 +37,10 @@ class Turn:
     def target(self) -> Target:
         return Target(self.suite, self.variant, self.hardware)
 
+    @property
+    def key(self) -> ResultKey:
+        return ResultKey(self.target, self.test)
+
 
 @dataclass(frozen=True, slots=True)
 class FlakeRate:
@@ -83,12 +87,18 @@ class Window:
         hardware, or with an import error, does not turn old failures into new ones.
         """
         failing = self._having(self._run_id, BAD_OUTCOMES)
-        new = [
+        return self._new(failing), _in_order(self._fixed(failing))
+
+    def newly_failing(self) -> list[Turn]:
+        """The first half of ``turns``, which is the cheaper one."""
+        return self._new(self._having(self._run_id, BAD_OUTCOMES))
+
+    def _new(self, failing: dict[_Key, Result]) -> list[Turn]:
+        return _in_order(
             _turn(failing[key], failing[key].outcome, previous, run_id, failing[key].message)
             for key, (run_id, previous) in self._last_seen(failing).items()
-            if not _same_kind(previous, failing[key].outcome)
-        ]
-        return _in_order(new), _in_order(self._fixed(failing))
+            if not same_kind(previous, failing[key].outcome)
+        )
 
     def _fixed(self, failing: dict[_Key, Result]) -> list[Turn]:
         known = dict(failing)
@@ -189,7 +199,7 @@ class Window:
         return queries.with_outcome(self._connection, run_id, present) if present else {}
 
 
-def _same_kind(previous: Outcome | None, outcome: Outcome) -> bool:
+def same_kind(previous: Outcome | None, outcome: Outcome) -> bool:
     """Whether one rule would expect both: a failure that has become a crash is news."""
     return previous in BAD_OUTCOMES and EXPECTATION[previous] == EXPECTATION[outcome]
 

@@ -95,6 +95,14 @@ def summarize(
         )
 
 
+def newly_failing(store: Store, run: Run) -> list[Turn]:
+    """As in the run's ``Summary``."""
+    if not (run.counts_as_history and store.failing(run.id)):
+        return []
+    with store.reading() as connection:
+        return Window(connection, run.id, _earlier(connection, run, WINDOW)).newly_failing()
+
+
 def skipped_everywhere(store: Store, run_id: int) -> list[tuple[str, str]]:
     """The suite and id of each test that was skipped on every hardware."""
     run = store.run(run_id)
