@@ -213,3 +213,13 @@ def test_a_run_without_variants_mentions_none(store, html):
     texts += [html(path) for path in ("/", "/benchmarks", "/rules", "/pool")]
     texts.append(html("/test", suite="speed", test=scenes.SPEED))
     assert not re.search(r"[vV]ariant|\(default\)", "".join(texts))
+
+
+def test_versions_name_their_variants_where_they_differ(any_store):
+    results = [result(hardware=name) for name in ("H100", "L4")]
+    results += [result(variant="next", torch="2.12.0"), result(hardware="L4", variant="next")]
+    run = add_run(any_store, results, variants=("default", "next"))
+    lines = {line.partition(":")[0]: line for line in compose.summary_of(any_store, run).versions}
+    assert "torch 2.11.0, driver 580.1 (default)" in lines["H100"]
+    assert "torch 2.12.0, driver 580.1 (next)" in lines["H100"]
+    assert lines["L4"].endswith("torch 2.11.0, driver 580.1")

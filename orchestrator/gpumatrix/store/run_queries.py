@@ -14,6 +14,7 @@ from gpumatrix.model import (
     BAD_OUTCOMES,
     DEFAULT_VARIANT,
     BenchmarkKey,
+    Facts,
     Measurement,
     Outcome,
     Result,
@@ -225,3 +226,16 @@ def count_measured(store: Store, run_id: int) -> int:
     m = measurements.c
     with store.reading() as connection:
         return connection.scalar(select(func.count()).where(m.run_id == run_id, m.deciding)) or 0
+
+
+def facts_by_variant(store: Store, run_id: int) -> list[tuple[str, Facts]]:
+    """Each variant, with each set of versions that its tests saw."""
+    query = (
+        select(tests.c.variant, attempts.c.facts_id)
+        .distinct()
+        .join(tests, tests.c.id == attempts.c.test_id)
+        .where(attempts.c.run_id == run_id)
+    )
+    with store.reading() as connection:
+        known, pairs = reader.facts_by_id(connection, run_id), connection.execute(query)
+        return [(variant, known[facts]) for variant, facts in pairs if facts in known]

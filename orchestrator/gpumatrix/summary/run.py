@@ -25,6 +25,7 @@ from gpumatrix.store.run_queries import Group, Groups, Measured, SuiteTest
 from gpumatrix.summary import wording
 from gpumatrix.summary.reuse import reuse_notes
 from gpumatrix.summary.status import Grid, Tone, is_running, verdict_of
+from gpumatrix.summary.versions import versions_of
 from gpumatrix.text import count, first_line
 
 SIMULATED = "SIMULATED: the devices were declared, not real; this says nothing about real hardware"
@@ -115,7 +116,7 @@ class Summary:
             grid,
             [section for section in sections if section.entries],
             notes,
-            _versions(store, run),
+            versions_of(store, run),
             benchmarks,
             run_queries.count_measured(store, run_id) - len(benchmarks),
             _reasons(run, grid, incidents),
@@ -331,21 +332,6 @@ def _rules_at_work(grid: Grid, limit: int) -> list[str]:
         for (rule, outcome), where in sorted(fired.items())
     ]
     return _capped(lines, limit, "rule")
-
-
-def _versions(store: Store, run: Run) -> list[str]:
-    cards: dict[str, Counter[str]] = defaultdict(Counter)
-    for device in store.devices(run.id):
-        cards[device.hardware][device.name or device.hardware] += 1
-    seen: dict[str, list[str]] = defaultdict(list)
-    for facts in store.facts(run.id):
-        seen[facts.hardware].append(wording.versions(facts))
-    lines = []
-    for hardware in dict.fromkeys([*cards, *seen]):
-        parts = [f"{number} x {name}" for name, number in cards[hardware].items()]
-        parts += seen[hardware]
-        lines.append(f"{hardware}: {'; '.join(dict.fromkeys(filter(None, parts)))}")
-    return [line for line in lines if not line.endswith(": ")]
 
 
 def _reasons(run: Run, grid: Grid, incidents: Sequence[Incident]) -> list[str]:
