@@ -22,7 +22,7 @@ TEST = "test_k.py::test_a"
 class Job:
     """One target, whose controller is on the node of its first worker."""
 
-    def __init__(self, listens=True, coverage=None, tests=(TEST,)):
+    def __init__(self, listens=True, coverage=None, tests=(TEST,), last_step=None):
         self.sent, self.incidents, self._ids = [], [], itertools.count(1)
         scope = Scope(judged=True)
         self.controllers = Controllers(
@@ -32,7 +32,7 @@ class Job:
         self.worker = self.begin("one")
         self.controller = self.sent[0].worker
         self.say(self.controller, c.Opened(listens, coverage))
-        self.say(self.worker, c.Collection(listens, False, bool(coverage), (), b""))
+        self.say(self.worker, c.Collection(listens, False, bool(coverage), (), b"", last_step))
         self.controllers.take(m.Collected(self.worker, [m.Planned(test) for test in tests]))
 
     def begin(self, node):
@@ -92,6 +92,23 @@ def test_low_coverage_fails_only_if_no_data_was_lost(output, expected):
     job.controllers.take(m.Exited(job.worker))
     assert job.close(c.Closed("", low_coverage="too low")) == [expected]
     assert job.told(c.Close) == [c.Close([b"lines"] * output)]
+
+
+@pytest.mark.parametrize(
+    ("end", "is_check", "effect"),
+    [
+        (m.End.KILLED, True, Verdict.INCOMPLETE),
+        (m.End.LOST, True, Verdict.INCOMPLETE),
+        (m.End.LOST, False, Verdict.PASS),
+        (m.End.CRASHED, True, Verdict.PASS),  # plain pytest would not have got further
+    ],
+)
+def test_a_teardown_that_a_worker_never_reached_is_told(end, is_check, effect):
+    job = Job(last_step=c.LastStep("the teardown of the session fixture leaks", is_check))
+    job.controllers.take(m.Finished(job.worker, TEST, Outcome.PASSED))
+    job.controllers.take(m.Exited(job.worker, end))
+    assert job.close(c.Closed("")) == [(IncidentKind.NOT_JUDGED, effect)]
+    assert "fixture leaks did not see" in job.incidents[0].message
 
 
 def test_a_worker_that_was_not_needed_is_not_reported_as_down():

@@ -60,9 +60,28 @@ def test_a_killed_run_goes_on_only_where_it_is_still_the_same_run(project):
     assert (ran.code, len(ran.results), ran.incidents("missing_hardware")) == (0, 4, []), ran
 
 
-def test_a_changed_untracked_file_is_named(joined):
-    joined.write({"test_a.py": "def test_a(): pass", "table.txt": "1"})
-    assert joined.run("--hardware=cpu").code == 0
+LEAKS = """
+import pytest
+buffers = []
+
+@pytest.fixture(scope="session", autouse=True)
+def leaks():
+    yield
+    assert not (buffers and (NOTES / "stopped").exists())
+
+def test_a(): buffers.append(1)
+def test_b():
+    if not (NOTES / "ready").exists(): pytest.exit("not ready", returncode=0)
+"""
+
+
+def test_a_sessions_last_check_sees_all_tests_and_a_changed_untracked_file_is_named(joined):
+    joined.write({"test_a.py": LEAKS, "table.txt": "1"})
+    assert joined.run("--hardware=cpu", "--workers-per-device=1").code == 3
+    for name in ("ready", "stopped"):
+        (joined.notes / name).touch()
+    ran = joined.run("--resume")
+    assert (ran.code, "all tests start again" in ran.out) == (1, True), ran
     refused = joined.write({"table.txt": "2"}).run("--resume")
     assert refused.code == 2
     assert "tree (table.txt)" in refused.err

@@ -51,6 +51,12 @@ POLLUTION = """
     def test_old_flake_that_looks_fixed():
         if (lib.turn("fixed") + 2 * (lib.SIDE == "head")) % 4 in (1, 2): raise OSError("unfixed")
 """
+REPORTING = """
+    def pytest_terminal_summary(terminalreporter, config):
+        if not hasattr(config, "workerinput"):
+            with open("passed.txt", "w") as report:
+                print(*(one.nodeid for one in terminalreporter.getreports("passed")), file=report)
+"""
 NEW_TEST = "import lib\ndef test_new_flake(): assert lib.turn('new') % 2 == 0"
 QUICK = rules(suites={"s": {"env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}}, gate={"alpha": 0.2})
 BARE = ("--workers-per-device=1", "--", "-p", "no:cacheprovider")
@@ -59,7 +65,7 @@ BARE = ("--workers-per-device=1", "--", "-p", "no:cacheprovider")
 @pytest.fixture(scope="module")
 def ran(shared_project):
     repo = GitProject(shared_project)
-    base = SIDES[0] | QUICK | {"test_a.py": TESTS, "test_b.py": POLLUTION}
+    base = SIDES[0] | QUICK | {"test_a.py": TESTS, "test_b.py": POLLUTION, "conftest.py": REPORTING}
     repo.branch(base, SIDES[1] | {"test_new.py": NEW_TEST})
     return repo.gate("--repeat=1", "--rerun-budget=600", *BARE)
 
@@ -86,6 +92,10 @@ def test_the_summary_gives_the_counts_and_the_polluter(ran):
     assert "runs here, and in 0 of" in ran.out
     assert "it was run after test_b.py::test_polluter" in ran.out
     assert "near the change ran 1 more time" in ran.out
+
+
+def test_the_reruns_leave_a_plugins_report_as_the_head_wrote_it(ran, shared_project):
+    assert "test_b.py::test_polluter" in (shared_project.root / "passed.txt").read_text()
 
 
 def test_an_open_answer_is_not_flaky_and_does_not_pass(repo):

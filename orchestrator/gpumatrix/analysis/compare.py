@@ -98,6 +98,8 @@ def _is_stale(result: Result) -> bool:
 
 
 def _went_wrong(result: Result) -> bool:
+    if result.outcome is Outcome.ERROR and in_shared_teardown(result):
+        return False  # it only came last
     return result.outcome in BAD_OUTCOMES or result.outcome is Outcome.XFAILED
 
 

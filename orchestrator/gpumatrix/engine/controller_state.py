@@ -117,7 +117,7 @@ class TargetSession:
             yield self._incident(IncidentKind.NOT_JUDGED, message, Verdict.INCOMPLETE, why.log)
             closed = c.Closed("")
         if stopped and self.unseen and self.last_step and self.last_step.is_check:
-            closed = closed._replace(failures=())  # it saw a part, and a resumed run shows it all
+            closed = c.Closed("")  # it has judged a part, and a resumed run will show it all
         for failure in (*self.failures, *closed.failures):
             result = self.held[failure.test][1] if failure.test in self.held else None
             told = result and result.outcome not in _WITHOUT_BLAME

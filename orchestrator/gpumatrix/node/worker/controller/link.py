@@ -83,17 +83,16 @@ class ControllerLink:
 
     def describe(self) -> None:
         """For the worker whose collection is the plan."""
-        check = "the search for unused snapshots" if self._has_snapshots else None
-        check = "the coverage threshold" if self._coverage.has_threshold else check
+        step = self._last_step() if self._start.judged else None
         if self._start.judged:
-            step = LastStep(check) if check else last_step(self._session)
             config, listens = self._session.config, self._gatherer.listens
             conftests = listeners.listening_conftests(config, self._root)
             needs = self._asks or self._has_snapshots or self._coverage.settings is not None
             warnings = self._early_warnings
             self._tell(Collection(listens, self._has_snapshots, needs, conftests, warnings, step))
-        if check:
-            self._send(Recorded(self._start.worker, (NeedsAllTests(f"{check} needs every test"),)))
+        if step and step.is_check:
+            needs_all = NeedsAllTests(f"{step.name} needs every test")
+            self._send(Recorded(self._start.worker, (needs_all,)))
 
     def reports_of_file(self, report: pytest.CollectReport) -> bytes:
         """For a file that failed or skipped as a whole."""
@@ -177,6 +176,13 @@ class ControllerLink:
                 output.pop(key, None)
             coverage = self._coverage.export() if self._ran else b""
             self._tell(WorkerOutput(seal((self._root, output)), coverage))
+
+    def _last_step(self) -> LastStep | None:
+        if self._coverage.has_threshold:
+            return LastStep("the coverage threshold")
+        if self._has_snapshots:
+            return LastStep("the search for unused snapshots")
+        return last_step(self._session)
 
     def _adopt(
         self, root: str, workerinput: object, variables: dict[str, Any], made: written.Made
