@@ -53,7 +53,7 @@ class News:
         shown = [one for one in summary.sections if one.kind is SectionKind.FAILURES]
         results = gate_queries.results_for(store, run.id, examples) if examples else []
         results += [e.example for one in shown for e in one.entries if e.example]
-        results += [result for row in rows for result in row.results.values()]
+        results += results_in(rows)
         return {
             "new_groups": [NewGroup.of(group) for group in groups[:_MOST_GROUPS]],
             "new_groups_left_out": len(groups[_MOST_GROUPS:]),
@@ -80,6 +80,10 @@ class NewGroup:
     @classmethod
     def of(cls, turns: Sequence[Turn]) -> NewGroup:
         return cls(turns[:_NAMED], len(turns[_NAMED:]))
+
+
+def results_in(rows: Iterable[Row]) -> list[Result]:
+    return [result for row in rows for result in row.results.values()]
 
 
 def _alike(turns: Iterable[Turn]) -> list[list[Turn]]:

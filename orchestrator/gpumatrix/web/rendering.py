@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -41,9 +41,13 @@ def render(page: Page, **more: Any) -> str:
 
 def url(path: str, **query: object) -> str:
     """Relative, and every page is at the top level, so a proxy may serve them under a prefix."""
-    given = {key: value for key, value in query.items() if value not in (None, "")}
-    encoded = urlencode(given, quote_via=quote, errors="surrogatepass")
-    return f"./{path}?{encoded}" if given else f"./{path}"
+    given = [_parameter(key, str(value)) for key, value in query.items() if value not in (None, "")]
+    return f"./{path}?{'&'.join(given)}" if given else f"./{path}"
+
+
+@lru_cache(maxsize=1024)  # a table of tests names each one in several links
+def _parameter(key: str, value: str) -> str:
+    return urlencode({key: value}, quote_via=quote, errors="surrogatepass")
 
 
 def variant_query(variant: str, among: Sequence[str]) -> str:

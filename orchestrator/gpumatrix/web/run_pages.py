@@ -22,12 +22,13 @@ from gpumatrix.summary import compose
 from gpumatrix.summary.status import Grid, is_running
 from gpumatrix.text import printable
 from gpumatrix.web import cells
-from gpumatrix.web.failures import News
+from gpumatrix.web.failures import News, results_in
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
 from gpumatrix.workflows import history
 
 PAGE_SIZE = 100
+_MOST_ENTRIES = 10
 _RECENT = 30
 _LONGEST_STREAK = 365
 _QUICK = 8000  # results for which a rule can be found while the reader waits
@@ -44,9 +45,10 @@ def matrix(request: Request) -> Page:
         past = compose.history_of(store, run, suggest_up_to=_QUICK if wanted.cause else 0)
     news, offset = News(store, run, past), (page - 1) * PAGE_SIZE
     rows, total = page_queries.tests_of(store, run.id, wanted, offset, PAGE_SIZE, news.keys)
-    summary = compose.summary_of(store, run, past)
+    # A narrowed page shows no section of the summary.
+    summary = compose.summary_of(store, run, past, limit=0 if narrowed else _MOST_ENTRIES)
     values: dict[str, Any] = {
-        **news.values(summary, rows),
+        **({"remarks": news.beside(results_in(rows))} if narrowed else news.values(summary, rows)),
         "run": run,
         "summary": summary,
         "pruned": store.is_pruned(run.id),
