@@ -205,7 +205,7 @@ def test_a_threshold_fails_the_whole_and_leaves_a_part_open(site, tmp_path):
     whole, part = project.run("--record-inputs"), project.run("--shard", "1/2")
     assert (whole.code, part.code) == (1, 3)
     assert "coverage is 71.43%" in whole.incidents("session_failed")[0]["message"]
-    assert "no gate will reuse them: coverage needs every test" in whole.out
+    assert "will reuse them: the coverage threshold needs every test" in whole.out
     assert "only a part of the tests ran" in part.out
     measured = project.run("--record-inputs", "--", "--cov-fail-under=0")
     assert measured.code == 0 and "no gate will reuse" not in measured.out

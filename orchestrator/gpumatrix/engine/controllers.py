@@ -18,6 +18,7 @@ _log = logging.getLogger(__name__)
 
 _MOST_STARTS = 5
 _MOST_AT_ONCE = 1000
+_FROM_OUTSIDE = (m.End.LOST, m.End.KILLED, m.End.STOPPED)  # the last, as on a bad card
 # For a controller beside a launcher's ranks, whose conftest may well read these.
 _ONLY_RANK = {
     **dict.fromkeys(("RANK", "LOCAL_RANK", "MASTER_PORT"), "0"),
@@ -282,7 +283,7 @@ class Controllers:
             session.supplied.add(worker.device.node)
             if not (worker.output or worker.is_retry):
                 session.cut_short = True
-                session.cut_from_outside |= exited.end in (m.End.LOST, m.End.KILLED)
+                session.cut_from_outside |= exited.end in _FROM_OUTSIDE
         if exited.stage is m.Stage.TEST and exited.subject:
             session.unseen.discard(exited.subject)
             session.lost_output |= not worker.output
