@@ -1,5 +1,7 @@
 """Which conftests make their workers wait for the controller's import."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from gpumatrix.node.worker.controller.nodes import on_asking_for_role
@@ -9,8 +11,9 @@ GET = "os.environ.get('PYTEST_XDIST_WORKER')"
 
 def waits_for_controller(file):
     waited = []
-    with on_asking_for_role(lambda: waited.append(True)):
-        exec(compile(file.read_text(), str(file), "exec"), {})
+    # In a thread, since under xdist this one's stack has code that spells the variables.
+    with on_asking_for_role(lambda: waited.append(True)), ThreadPoolExecutor(1) as thread:
+        thread.submit(exec, compile(file.read_text(), str(file), "exec"), {}).result()
     return bool(waited)
 
 
