@@ -7,6 +7,7 @@ the driver's version. It may therefore import nothing of gpumatrix before that c
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import io
 import os
@@ -41,6 +42,7 @@ class AgentActor:
         """
         import ray
 
+        gc.freeze()  # or the imports below have the collector walk through all of Ray
         session = Path(folder)
         sys.path.insert(0, code if isinstance(code, str) else _unpack(code, session))
         from gpumatrix.node.agent.agent import Agent
