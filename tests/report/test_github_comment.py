@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from gpumatrix.model import Finding, FindingKind, RunKind
 from gpumatrix.store import Store
 from tests.report.helpers import cli
 from tests.store.samples import NASTY, add_run, result
@@ -137,3 +138,11 @@ def test_a_missing_variable_is_named(comments, report, monkeypatch, name):
     monkeypatch.delenv(name)
     code, output = report("failed")
     assert code == 2 and name in output
+
+
+def test_a_passing_gate_comments_on_tests_that_no_longer_run(comments, tmp_path):
+    lost = Finding(FindingKind.NO_LONGER_RUN, "t.py::test_fp8", "H100", "unit", "now skipped")
+    with Store.open(str(tmp_path)) as store:
+        store.add_findings(add_run(store, [result()], kind=RunKind.GATE).id, [lost])
+    assert cli("report", "-q", "--exit-code", "--github-comment", "--store", tmp_path)[0] == 0
+    assert ["test_fp8" in comment["body"] for comment in comments] == [True]

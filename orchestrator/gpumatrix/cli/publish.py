@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.model import Verdict
+from gpumatrix.model import FindingKind, Verdict
 from gpumatrix.report import files, json_report, junit, markdown, terminal
 from gpumatrix.report import history as history_report
 from gpumatrix.store import Store
@@ -129,8 +129,8 @@ class _Reports:
     def comment(self) -> None:
         from gpumatrix.report.github_comment import PullRequest
 
-        kinds = {finding.kind.value for finding in self._store.findings(self._run.id)}
-        wrong = self._summary.verdict is not Verdict.PASS or "no_longer_run" in kinds
+        kinds = {finding.kind for finding in self._store.findings(self._run.id)}
+        wrong = self._summary.verdict is not Verdict.PASS or FindingKind.NO_LONGER_RUN in kinds
         try:
             if pull_request := PullRequest.of(os.environ):
                 pull_request.show(self._run, "".join(self.markdown()), needs_attention=wrong)
