@@ -128,7 +128,7 @@ def test_every_metric_passes_promtool_and_is_in_the_manual(store, pytestconfig):
     subprocess.run([program("promtool"), "check", "metrics"], input=text, check=True)
     names = {f"gpumatrix_{name}" for name in catalogue.METRICS}
     assert {sample.name for sample in Figures(text.decode()).samples} == names
-    manual = (pytestconfig.rootpath / "docs" / "dashboards.md").read_text()
+    manual = (pytestconfig.rootpath / "docs" / "metrics.md").read_text()
     assert [name for name in catalogue.METRICS if f"`{name}`" not in manual] == []
 
 
