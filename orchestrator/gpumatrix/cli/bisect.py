@@ -27,22 +27,39 @@ def bisect(
     context: typer.Context,
     test: Annotated[str, typer.Argument(metavar="TEST [-- PYTEST ARGS]", help="A test's id.")],
     good: Annotated[
-        str, typer.Option("--good", metavar="REV", help="Where it still passed, or was fast.")
+        str,
+        typer.Option(
+            "--good", metavar="REV", help="A commit at which the test still passed, or was fast."
+        ),
     ],
     bad: Annotated[
-        str, typer.Option("--bad", metavar="REV", help="Where it fails, or is slow.")
+        str,
+        typer.Option("--bad", metavar="REV", help="A commit at which the test fails, or is slow."),
     ] = "HEAD",
     hardware: Annotated[
         str | None,
-        typer.Option("--hardware", metavar="NAME", help="Needed if the pool has several kinds."),
+        typer.Option(
+            "--hardware",
+            metavar="NAME",
+            help="The kind of hardware to run on. It is needed if the pool has several.",
+        ),
     ] = None,
     matrix: options.MatrixFile = None,
     suite: Annotated[
-        str | None, typer.Option("--suite", metavar="NAME", help="If several hold the test.")
+        str | None,
+        typer.Option(
+            "--suite",
+            metavar="NAME",
+            help="The test's suite. It is needed if several hold the test.",
+        ),
     ] = None,
     variant: Annotated[
         str | None,
-        typer.Option("--variant", metavar="NAME", help="Needed if the matrix has several."),
+        typer.Option(
+            "--variant",
+            metavar="NAME",
+            help="The variant to run. It is needed if the matrix has several.",
+        ),
     ] = None,
     budget: Budget = None,
     store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,

@@ -22,11 +22,19 @@ class Action(StrEnum):
 
 
 def cache(
-    action: Annotated[Action, typer.Argument(metavar="save|restore", show_default=False)],
-    file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
+    action: Annotated[
+        Action,
+        typer.Argument(metavar="save|restore", help="Which of the two to do.", show_default=False),
+    ],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="The archive of kernels.", show_default=False)
+    ],
     max_size: Annotated[
         str,
-        typer.Option(metavar="SIZE", help="For `save`: the least recently used are left out."),
+        typer.Option(
+            metavar="SIZE",
+            help="The most that `save` writes. The least recently used kernels are left out.",
+        ),
     ] = defaults.SAVED_KERNELS,
 ) -> None:
     """Save this machine's compiled kernels to a file, or restore them. The file holds code."""

@@ -26,26 +26,41 @@ _GIVEN_FACTS = ("torch", "triton", "cuda", "rocm", "driver", "python")
 def explain(
     test: Annotated[str, typer.Argument(metavar="TEST", help="A pytest node id.")],
     hardware: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: this machine's.")
+        str | None,
+        typer.Option(metavar="NAME", help="The hardware to answer for. Default: this machine's."),
     ] = None,
     matrix: MatrixFile = None,
     param: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A parameter of the test. Default: collect it."),
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="A parameter of the test. Default: learn them by collecting its file.",
+        ),
     ] = None,
     fact: Annotated[
         list[str] | None,
-        typer.Option(metavar="torch=2.6", help="A version. Default: the tests' interpreter's."),
+        typer.Option(
+            metavar="torch=2.6",
+            help="Suppose this version of Python or a package. Default: the installed one.",
+        ),
     ] = None,
     variant: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Default: each of the matrix.")
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="The variants to answer for. Default: all that the matrix declares."
+        ),
     ] = None,
     suite: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the first that holds the test.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The test's suite. Default: the first that holds the test."
+        ),
     ] = None,
     marker: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="The test's markers. Default: collect it."),
+        typer.Option(
+            metavar="A,B", help="The test's markers. Default: learn them by collecting its file."
+        ),
     ] = None,
 ) -> None:
     """Say which rule applies to a test on some hardware, and why the others do not."""

@@ -32,24 +32,38 @@ def export(
     form: Annotated[
         Format | None,
         typer.Option(
-            "--format", help="Default: csv with --table or a .csv file, else openmetrics."
+            "--format",
+            help="The format to write. Default: csv with --table or a .csv file, else openmetrics.",
         ),
     ] = None,
-    table: Annotated[Table | None, typer.Option(help="A CSV's rows. Default: results.")] = None,
+    table: Annotated[
+        Table | None, typer.Option(help="What each row of the CSV stands for. Default: results.")
+    ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The file to write. Default: standard output."
+        ),
     ] = None,
     profile: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this one, such as nightly:partial.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Export only this profile, such as nightly or nightly:partial."
+        ),
     ] = None,
     since: Annotated[
-        datetime | None, typer.Option(metavar="DATE", help="Only runs from this UTC date on.")
+        datetime | None,
+        typer.Option(metavar="DATE", help="Export only the runs from this UTC date on."),
     ] = None,
-    simulated: Annotated[bool, typer.Option("--simulated", help="Simulated runs too.")] = False,
+    simulated: Annotated[
+        bool, typer.Option("--simulated", help="Export simulated runs too.")
+    ] = False,
     dashboards: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Instead, copy the Prometheus and Grafana files here."),
+        typer.Option(
+            metavar="DIR",
+            help="Export no history, but copy the files for Prometheus and Grafana here.",
+        ),
     ] = None,
     store: options.StoreLocation = options.DEFAULT_STORE,
 ) -> None:

@@ -15,7 +15,7 @@ Budget = Annotated[
     typer.Option(
         "--budget",
         metavar="SECONDS",
-        help="For one comparison of speed on one hardware. "
+        help="The time for comparing speed on one kind of hardware. "
         f"Default: the matrix's, or {defaults.BUDGET:g}.",
     ),
 ]
@@ -25,7 +25,12 @@ Budget = Annotated[
 def gate(
     context: typer.Context,
     base: Annotated[
-        str, typer.Option("--base", metavar="REV", help="What the change is to be merged into.")
+        str,
+        typer.Option(
+            "--base",
+            metavar="REV",
+            help="The branch or commit that the change is to be merged into.",
+        ),
     ],
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stop at the first failure that proves to be new.")
@@ -43,7 +48,8 @@ def gate(
         typer.Option(
             "--fix-search",
             metavar="SECONDS",
-            help="For running tests on the base to see whether the change has fixed them.",
+            help="The time for running passing tests on the base, to see whether the change has "
+            "fixed them.",
         ),
     ] = defaults.FIX_SEARCH,
     rerun_budget: Annotated[
@@ -51,7 +57,7 @@ def gate(
         typer.Option(
             "--rerun-budget",
             metavar="SECONDS",
-            help="For comparing how often tests fail on the head and on the base. "
+            help="The time for comparing how often tests fail with and without the change. "
             f"Default: the matrix's, or {defaults.RERUN_BUDGET:g}.",
         ),
     ] = None,

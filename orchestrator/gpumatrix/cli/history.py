@@ -28,14 +28,16 @@ def history(
     ] = None,
     branch: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Look back from its last run. Default: the main branch."),
+        typer.Option(
+            metavar="NAME", help="Look back from this branch's last run. Default: the main branch."
+        ),
     ] = None,
     last: Annotated[
         int, typer.Option(metavar="N", min=2, max=10_000, help="How many runs to look at.")
     ] = defaults.HISTORY_RUNS,
     everything: Annotated[bool, typer.Option("--all", help="Shorten no list.")] = False,
     simulated: Annotated[
-        bool, typer.Option("--simulated", help="The history of simulated runs.")
+        bool, typer.Option("--simulated", help="Show the history of simulated runs.")
     ] = False,
     accept: Annotated[
         list[str] | None,

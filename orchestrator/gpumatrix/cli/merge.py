@@ -12,19 +12,26 @@ Bundles = Annotated[
     list[Path], typer.Argument(metavar="BUNDLE ...", help="What the jobs wrote with --bundle.")
 ]
 Profile = Annotated[
-    str | None, typer.Option("--profile", metavar="NAME", help="Accept only the whole of this one.")
+    str | None,
+    typer.Option(
+        "--profile",
+        metavar="NAME",
+        help="Accept only jobs of this profile, and expect all of its tests.",
+    ),
 ]
 Suites = Annotated[
     list[str] | None,
-    typer.Option("--suite", metavar="A,B", help="Expect these, not the profile's."),
+    typer.Option("--suite", metavar="A,B", help="Expect these suites, and not the profile's."),
 ]
 Variants = Annotated[
     list[str] | None,
-    typer.Option("--variant", metavar="A,B", help="Expect these, not the profile's."),
+    typer.Option("--variant", metavar="A,B", help="Expect these variants, and not the profile's."),
 ]
 Hardware = Annotated[
     list[str] | None,
-    typer.Option("--hardware", metavar="A,B", help="Expect these, not the profile's."),
+    typer.Option(
+        "--hardware", metavar="A,B", help="Expect these kinds of hardware, and not the profile's."
+    ),
 ]
 Branch = Annotated[
     str | None,

@@ -11,7 +11,11 @@ DEFAULT_STORE = defaults.STORE
 
 MatrixFile = Annotated[
     Path | None,
-    typer.Option("--matrix", metavar="FILE", help="Default: ./hardware_matrix.yaml, if it exists."),
+    typer.Option(
+        "--matrix",
+        metavar="FILE",
+        help="The matrix file. Default: ./hardware_matrix.yaml, if it exists.",
+    ),
 ]
 StoreLocation = Annotated[
     str,
@@ -22,7 +26,9 @@ StoreLocation = Annotated[
         help="Where history is kept: a folder, or a database URL.",
     ),
 ]
-JsonFile = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write JSON.")]
+JsonFile = Annotated[
+    Path | None, typer.Option("--json", metavar="FILE", help="Write the report as JSON.")
+]
 JunitFile = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 MarkdownFile = Annotated[
     Path | None, typer.Option("--markdown", metavar="FILE", help="Write a Markdown summary.")

@@ -14,7 +14,8 @@ from gpumatrix.text import count
 
 def prune(
     older_than: Annotated[
-        int | None, typer.Option(metavar="DAYS", min=0, help="Prune only runs this old.")
+        int | None,
+        typer.Option(metavar="DAYS", min=0, help="Prune only runs that are at least this old."),
     ] = None,
     keep: Annotated[
         int | None,

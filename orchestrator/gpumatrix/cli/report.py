@@ -32,13 +32,19 @@ def report(
     markdown: options.MarkdownFile = None,
     html: options.HtmlFile = None,
     pushgateway: Annotated[
-        str | None, typer.Option(metavar="URL", help="Push the run's metrics here.")
+        str | None,
+        typer.Option(metavar="URL", help="Push the run's metrics to this Prometheus Pushgateway."),
     ] = None,
     artifacts: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Write the files that its tests left.")
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Write the files that the run's tests left into this folder."
+        ),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
-    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit as the run did.")] = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit with the run's exit code, and not with 0.")
+    ] = False,
     github_comment: options.GithubComment = False,
 ) -> None:
     """Show a stored run again, or write its reports."""

@@ -12,7 +12,11 @@ from gpumatrix.cli import run_options
 def run(
     context: typer.Context,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Run only what the store's latest run lacks.")
+        bool,
+        typer.Option(
+            "--resume",
+            help="Go on with the store's latest run, and run only the tests that it lacks.",
+        ),
     ] = False,
     in_order: Annotated[
         bool, typer.Option("--in-order", help="Run the tests in one process, in the order given.")

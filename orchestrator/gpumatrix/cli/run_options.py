@@ -30,54 +30,85 @@ Paths = Annotated[
     ),
 ]
 ProfileName = Annotated[
-    str | None, typer.Option("--profile", metavar="NAME", help="A profile of the matrix.")
+    str | None,
+    typer.Option(
+        "--profile",
+        metavar="NAME",
+        help="Take the hardware, suites and variants from this profile of the matrix.",
+    ),
 ]
 BranchName = Annotated[
     str | None,
     typer.Option(
-        "--branch", metavar="NAME", help="For history. Default: git's, or the CI system's."
+        "--branch",
+        metavar="NAME",
+        help="Store the run under this branch. Default: the one that git or the CI system names.",
     ),
 ]
 SuiteNames = Annotated[
-    list[str] | None, typer.Option("--suite", metavar="A,B", help="Suites of the matrix.")
+    list[str] | None,
+    typer.Option(
+        "--suite",
+        metavar="A,B",
+        help="Run only these suites of the matrix. Default: the profile's, or all.",
+    ),
 ]
 VariantNames = Annotated[
     list[str] | None,
     typer.Option(
         "--variant",
         metavar="A,B",
-        help="Of the matrix, or poison, memcheck, racecheck, configs. "
-        "Default: the profile's, or all of the matrix.",
+        help="Variants of the matrix, or the built-in poison, memcheck, racecheck and "
+        "configs. "
+        "Default: the profile's, or all that the matrix declares.",
     ),
 ]
 HardwareNames = Annotated[
     list[str] | None,
-    typer.Option("--hardware", metavar="A,B", help="Default: whatever the pool has."),
+    typer.Option(
+        "--hardware",
+        metavar="A,B",
+        help="Run on these kinds of hardware. Default: the profile's, or whatever the pool has.",
+    ),
 ]
 ShardNumber = Annotated[
     str | None,
-    typer.Option("--shard", metavar="I/N", help="Run one of N parts, balanced by durations."),
+    typer.Option(
+        "--shard",
+        metavar="I/N",
+        help="Run part I of N parts of the tests, balanced by their durations.",
+    ),
 ]
 BundleFile = Annotated[
     Path | None,
-    typer.Option("--bundle", metavar="FILE", help="Write the run there, for `gpumatrix merge`."),
+    typer.Option(
+        "--bundle", metavar="FILE", help="Write the run to this file, for `gpumatrix merge`."
+    ),
 ]
 Address = Annotated[
     str | None,
     typer.Option(
         "--address",
         metavar="ADDRESS",
-        help="A running Ray cluster. Default: a private one on this machine.",
+        help="Join this Ray cluster: HOST:PORT, or auto. Default: start a private one on "
+        "this machine.",
     ),
 ]
 Simulate = Annotated[
     str | None,
-    typer.Option("--simulate", metavar="L4=2,B200=1", help="Real Ray nodes with declared devices."),
+    typer.Option(
+        "--simulate",
+        metavar="L4=2,B200=1",
+        help="Pretend to have these GPUs. The tests run on this machine's processors.",
+    ),
 ]
 WorkersPerDevice = Annotated[
     int | None,
     typer.Option(
-        "--workers-per-device", metavar="N", help="Default: from the memory and the cores."
+        "--workers-per-device",
+        metavar="N",
+        help="How many test processes share a device. Default: as many as the cores and the "
+        "memory allow.",
     ),
 ]
 Timeout = Annotated[
@@ -85,7 +116,7 @@ Timeout = Annotated[
     typer.Option(
         "--timeout",
         metavar="SECONDS",
-        help=f"For a test. Default: its suite's, or {defaults.TIMEOUT:g}.",
+        help=f"The time limit for one test. Default: its suite's, or {defaults.TIMEOUT:g}.",
     ),
 ]
 CollectTimeout = Annotated[
@@ -93,29 +124,40 @@ CollectTimeout = Annotated[
     typer.Option(
         "--collect-timeout",
         metavar="SECONDS",
-        help="For starting pytest, importing a file, and exiting. "
+        help="The time limit for starting pytest, for importing a file, and for exiting. "
         f"Default: --timeout, at least {defaults.LEAST_COLLECT_TIMEOUT:g}.",
     ),
 ]
 Retries = Annotated[
-    int, typer.Option("--retries", metavar="N", help="Further attempts after a failure.")
+    int, typer.Option("--retries", metavar="N", help="How often a failed test is tried again.")
 ]
 HuntSeconds = Annotated[
     float,
     typer.Option(
-        "--hunt-seconds", metavar="SECONDS", help="For finding tests that make others fail."
+        "--hunt-seconds",
+        metavar="SECONDS",
+        help="The time to spend, in all, on finding tests that make later ones fail.",
     ),
 ]
 Priority = Annotated[
-    int, typer.Option("--priority", metavar="N", help="Runs with a lower one hand over devices.")
+    int,
+    typer.Option(
+        "--priority",
+        metavar="N",
+        help="A run hands its devices over to one with a higher priority.",
+    ),
 ]
 Wait = Annotated[
     float,
-    typer.Option("--wait", metavar="SECONDS", help="For absent hardware to join the pool."),
+    typer.Option(
+        "--wait", metavar="SECONDS", help="How long to wait for absent hardware to join the pool."
+    ),
 ]
 MaxQueue = Annotated[
     float,
-    typer.Option("--max-queue", metavar="SECONDS", help="For devices that other work holds."),
+    typer.Option(
+        "--max-queue", metavar="SECONDS", help="How long to wait for devices that other work holds."
+    ),
 ]
 AutotunePolicy = Annotated[
     str | None,
@@ -127,14 +169,20 @@ AutotunePolicy = Annotated[
     ),
 ]
 MaxArtifacts = Annotated[
-    int, typer.Option("--max-artifacts", metavar="MIB", help="Of files that tests leave, in all.")
+    int,
+    typer.Option(
+        "--max-artifacts",
+        metavar="MIB",
+        help="How much of the files that tests leave is kept for a run. 0 keeps none.",
+    ),
 ]
 CheckBudgetSeconds = Annotated[
     float | None,
     typer.Option(
         "--check-budget",
         metavar="SECONDS",
-        help="Of GPU time, for each built-in variant on each hardware. Default: the profile's.",
+        help="The GPU time for each built-in variant on each kind of hardware. Default: the "
+        "profile's, or no limit.",
     ),
 ]
 CompileAheadMode = Annotated[
@@ -148,7 +196,12 @@ CompileAheadMode = Annotated[
 ]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first confirmed failure.")]
 PushgatewayUrl = Annotated[
-    str | None, typer.Option("--pushgateway", metavar="URL", help="Push the run's metrics there.")
+    str | None,
+    typer.Option(
+        "--pushgateway",
+        metavar="URL",
+        help="Push the run's metrics to this Prometheus Pushgateway.",
+    ),
 ]
 Verbosity = Annotated[
     int,
@@ -158,7 +211,11 @@ Verbosity = Annotated[
 ]
 LogFile = Annotated[
     Path | None,
-    typer.Option("--log", metavar="FILE", help="Default: logs/RUN.log in the store's folder."),
+    typer.Option(
+        "--log",
+        metavar="FILE",
+        help="Write the run's log here. Default: logs/RUN.log in the store's folder.",
+    ),
 ]
 
 Command = Callable[..., None]

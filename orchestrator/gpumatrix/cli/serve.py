@@ -14,18 +14,29 @@ from gpumatrix.cli import options
 
 def serve(
     port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="0: any free one.")
+        int,
+        typer.Option(
+            metavar="N", min=0, max=65535, help="The port to listen on. 0 takes any free one."
+        ),
     ] = 9470,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token or --no-token.")
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            help="The address to listen on. Any but loopback needs a token or --no-token.",
+        ),
     ] = "127.0.0.1",
     store: options.StoreLocation = options.DEFAULT_STORE,
     token_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Readers need this token. Also $GPUMATRIX_SERVE_TOKEN."),
+        typer.Option(
+            metavar="FILE",
+            help="Readers must give the token in this file. $GPUMATRIX_SERVE_TOKEN can hold it "
+            "instead.",
+        ),
     ] = None,
     no_token: Annotated[
-        bool, typer.Option("--no-token", help="Whoever reaches the port may read.")
+        bool, typer.Option("--no-token", help="Let anyone read who can reach the port.")
     ] = False,
     simulated: Annotated[
         bool, typer.Option("--simulated", help="Export simulated runs too, as PROFILE:simulated.")
@@ -34,10 +45,18 @@ def serve(
         bool, typer.Option("--prometheus", help="Also run a Prometheus, with the alert rules.")
     ] = False,
     prometheus_port: Annotated[
-        int, typer.Option(metavar="N", min=1, max=65535, help="On loopback.")
+        int,
+        typer.Option(
+            metavar="N", min=1, max=65535, help="The port of that Prometheus, on loopback."
+        ),
     ] = 9090,
     prometheus_data: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: prometheus/ in the store's folder.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where that Prometheus keeps its data. Default: prometheus/ in the store's "
+            "folder.",
+        ),
     ] = None,
 ) -> None:
     """Serve the web pages and /metrics, read-only."""

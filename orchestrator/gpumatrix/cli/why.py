@@ -11,10 +11,15 @@ from gpumatrix.cli import options
 def why(
     test: Annotated[
         str,
-        typer.Argument(metavar="TEST", help="An id, a function, a file, or a pattern with *."),
+        typer.Argument(
+            metavar="TEST", help="A test's id, a function, a file, or a pattern with *."
+        ),
     ] = "*",
     run: Annotated[
-        int | None, typer.Option("--run", metavar="ID", help="A gate. Default: the latest.")
+        int | None,
+        typer.Option(
+            "--run", metavar="ID", help="The gate's run number. Default: the latest gate."
+        ),
     ] = None,
     inputs: Annotated[
         bool, typer.Option("--inputs", help="Also list what each test was seen to depend on.")
