@@ -85,6 +85,7 @@ class JobRunner:
     ) -> tuple[RulePolicy, dict[str, float]]:
         """Gives the job's policy, and the device seconds by use. ``used`` are its devices."""
         store = self.store
+        self._state.gpu_seconds.begin_job(job)
 
         @functools.lru_cache(1)
         def durations(target: Target) -> Mapping[str, float]:

@@ -36,7 +36,7 @@ class PoolState:
         #: Why nodes are out of use, by their names.
         self.down: dict[str, NodeDown] = {}
         self.interrupted = False
-        self.gpu_seconds = GpuSecondsTracker()
+        self.gpu_seconds = GpuSecondsTracker(lambda device: registry.devices[device].hardware)
 
     def interrupt(self) -> None:
         """Safe to call from a signal handler."""

@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gpumatrix.compat import StrEnum
+
+#: What held time is divided into.
+USES = ("compiling", "autotuning", "tests", "idle")
 _MOST_KERNELS = 50
+
+
+class Step(StrEnum):
+    """What a session's job is for. A plain run has only the first."""
+
+    HEAD = "head"  # the project's own tests, once
+    BASE = "base"  # those of another commit
+    RERUNS = "reruns"  # tests run again, on either side, to judge a failure or to find one
+    TIMING = "timing"  # benchmarks on both sides in turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +55,11 @@ class GpuSeconds:
     idle: float = 0.0
     avoidable: float = 0.0  # what ``recorded`` or ``first`` would save, as an estimate
     kernels: tuple[KernelSeconds, ...] = ()  # the costliest, in that order
+    #: ``held`` again, in two ways. Older runs have neither.
+    hardware: Mapping[str, float] = field(default_factory=dict)
+    steps: Mapping[str, float] = field(default_factory=dict)
+    #: What a gate's reused results took when they ran. None where that was not recorded.
+    reuse_saved: float | None = None
 
     @classmethod
     def divide(cls, held: float, busy: float, kernels: Iterable[KernelSeconds]) -> GpuSeconds:
@@ -63,11 +81,17 @@ class GpuSeconds:
 
     @property
     def by_use(self) -> dict[str, float]:
-        return {use: getattr(self, use) for use in ("compiling", "autotuning", "tests", "idle")}
+        return {use: getattr(self, use) for use in USES}
 
     def __add__(self, other: GpuSeconds) -> GpuSeconds:
         both = ((one.held, *one.by_use.values(), one.avoidable) for one in (self, other))
-        return self._of(map(sum, zip(*both, strict=True)), [*self.kernels, *other.kernels])
+        saved = [one.reuse_saved for one in (self, other) if one.reuse_saved is not None]
+        return replace(
+            self._of(map(sum, zip(*both, strict=True)), [*self.kernels, *other.kernels]),
+            hardware=_summed(self.hardware, other.hardware),
+            steps=_summed(self.steps, other.steps),
+            reuse_saved=sum(saved) if saved else None,
+        )
 
     @classmethod
     def _of(cls, seconds: Iterable[float], kernels: Iterable[KernelSeconds]) -> GpuSeconds:
@@ -81,6 +105,10 @@ class GpuSeconds:
         )
         held, compiling, autotuning, tests, idle, avoidable = _rounded(seconds)
         return cls(held, compiling, autotuning, tests, idle, avoidable, shown)
+
+
+def _summed(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    return {name: round(first.get(name, 0) + second.get(name, 0), 3) for name in [*first, *second]}
 
 
 def _rounded(seconds: Iterable[float]) -> list[float]:

@@ -34,6 +34,7 @@ from gpumatrix.model import (
 from gpumatrix.model.findings import BLOCKING
 from gpumatrix.model.messages import Planned
 from gpumatrix.store.gate_queries import failed_in, recent_runs, results_for, timed_tests
+from gpumatrix.store.spending_queries import reuse_saved
 from gpumatrix.text import count
 from gpumatrix.workflows.gate import notes
 from gpumatrix.workflows.gate.base import Base
@@ -280,13 +281,14 @@ class GateRun:
         unjudged = [r for r in self._went_wrong(with_attempts=False) if r.key not in self._judged]
         verdict = verdict_of(store, run.id, blocking, stopped=interrupted or bool(unjudged))
         now = time.time()
+        saved = reuse_saved(store, run.id) if self._reusing else 0.0
         run = dataclasses.replace(
             run,
             verdict=verdict,
             interrupted=interrupted,
             finished=now,
             heartbeat=now,
-            gpu_seconds=self._session.gpu_seconds(),
+            gpu_seconds=dataclasses.replace(self._session.gpu_seconds(), reuse_saved=saved),
             time_spent=self._session.time_spent,
         )
         store.update_run(run)
