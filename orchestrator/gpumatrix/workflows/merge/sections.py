@@ -162,4 +162,5 @@ REBUILT = {
     _t.durations: "its results",
     _t.series: "its results and the store's history",
     _t.acceptances: "nowhere: they belong to the store",
+    _t.bisections: "`gpumatrix bisect --run`, which needs the store's history",
 }

@@ -1,0 +1,1 @@
+"""The tables by subject. Import them from ``gpumatrix.store.tables``."""
