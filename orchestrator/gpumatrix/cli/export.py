@@ -33,11 +33,16 @@ def export(
         Format | None,
         typer.Option(
             "--format",
+            metavar="openmetrics|csv",
             help="The format to write. Default: csv with --table or a .csv file, else openmetrics.",
         ),
     ] = None,
     table: Annotated[
-        Table | None, typer.Option(help="What each row of the CSV stands for. Default: results.")
+        Table | None,
+        typer.Option(
+            metavar="results|benchmarks|runs",
+            help="What each row of the CSV stands for. Default: results.",
+        ),
     ] = None,
     output: Annotated[
         Path | None,
