@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 import statistics
@@ -9,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from gpumatrix.analysis.accepted_steps import AcceptedStep, step_within
+from gpumatrix.matrix.slowdowns import Bound
 from gpumatrix.model import DEFAULT_VARIANT, BenchmarkKey, Facts, ResultKey, Target
 from gpumatrix.model.tracks import DEFAULT_PROFILE, NO_BRANCH
 
@@ -68,6 +71,8 @@ class Series:
     variant: str = DEFAULT_VARIANT
     profile: str = DEFAULT_PROFILE
     branch: str = NO_BRANCH
+    bounds: tuple[Bound, ...] = ()  # what the latest run's `accepted_slowdowns` had for it
+    accepted: tuple[AcceptedStep, ...] = ()
 
     @property
     def target(self) -> Target:
@@ -95,7 +100,11 @@ class Series:
             for one in data["changes"]
         )
         own = {name: value for name, value in data.items() if name in cls.__dataclass_fields__}
-        nested = {"segments": tuple(Stretch(*one) for one in data["segments"])}
+        nested = {
+            "segments": tuple(Stretch(*one) for one in data["segments"]),
+            "bounds": tuple(Bound(*one) for one in data.get("bounds", ())),
+            "accepted": tuple(AcceptedStep(**one) for one in data.get("accepted", ())),
+        }
         return cls(**{**own, **nested, "changes": tuple(changes)})
 
 
@@ -106,8 +115,55 @@ def analyse(
     *,
     accepted_run: int | None = None,
     was_open: bool = False,
+    steps: Sequence[AcceptedStep] = (),
 ) -> Series:
-    """Judge a series from all its points, so that no old level is ever forgotten."""
+    """Judge a series from all its points, so that no old level is ever forgotten.
+
+    Each of ``steps`` that the points bear out is taken out of them first. So it opens no
+    regression, and hides none that came before or after it.
+    """
+    level, runs = list(points), [point.run_id for point in points]
+    judged, taken = [], []
+    for step in steps:
+        at, times = bisect.bisect_left(runs, step.run_id), [point.seconds for point in level]
+        if ratio := step_within(times[:at], times[at:], step.up_to):
+            level[at:] = [point._replace(seconds=point.seconds / ratio) for point in level[at:]]
+            taken.append(_change(points[at - 1], points[at], ratio))
+            step = replace(step, run_id=runs[at])
+        judged.append(replace(step, ratio=ratio))
+    series = _analyse(key, level, threshold, accepted_run, was_open)
+    for change in taken:
+        series = _with_step(series, change)
+    return replace(series, seconds=points[-1].seconds, accepted=tuple(judged))
+
+
+def _with_step(series: Series, step: Change) -> Series:
+    """Put a step back into a series that was judged without it."""
+    segments = []
+    for first, last, level in series.segments:
+        if first < step.run_id:
+            segments.append(Stretch(first, min(last, step.previous_run_id), level))
+        if last >= step.run_id:
+            segments.append(Stretch(max(first, step.run_id), last, level * step.ratio))
+    changes = {one.run_id: one for one in series.changes}
+    rest = changes[step.run_id].ratio if step.run_id in changes else 1.0
+    changes[step.run_id] = replace(step, ratio=step.ratio * rest)
+    return replace(
+        series,
+        baseline=series.baseline * step.ratio,
+        level=series.level * step.ratio,
+        segments=tuple(segments),
+        changes=tuple(changes[run_id] for run_id in sorted(changes)),
+    )
+
+
+def _analyse(
+    key: BenchmarkKey,
+    points: Sequence[Point],
+    threshold: float,
+    accepted_run: int | None,
+    was_open: bool,
+) -> Series:
     from gpumatrix.analysis.changepoints import segment
 
     found = segment([point.seconds for point in points])

@@ -91,7 +91,8 @@ class SequentialTest:
     """The sequential test of one benchmark.
 
     ``threshold`` is the smallest slowdown that must be seen, and ``risk`` the chance that this
-    benchmark is called slower when nothing has changed.
+    benchmark is called slower when nothing has changed. A slowdown is accepted if it is at most
+    ``up_to``, and one that exceeds that by the threshold is ruled out.
     """
 
     threshold: float
@@ -99,12 +100,15 @@ class SequentialTest:
     pairs: list[Pair] = field(default_factory=list)
     open: bool = True
     on_host: bool = False  # timed by the clock, on cores that other work shares
+    up_to: float = 0.0
 
     def add(self, pair: Pair) -> None:
         self.pairs.append(pair)
         if len(self.pairs) in LOOKS:
             found = estimate(self.pairs)
-            settled = self._weigh(found).speed is not Speed.INCONCLUSIVE
+            reading = self._weigh(found)
+            may_be_accepted = reading.speed is Speed.SLOWER and reading.low < 1 + self.up_to
+            settled = reading.speed is not Speed.INCONCLUSIVE and not may_be_accepted
             self.open = not (settled or self._hopeless(found) or len(self.pairs) == LOOKS[-1])
 
     def reading(self) -> Reading:
@@ -134,6 +138,9 @@ class SequentialTest:
         if size >= limit * SIZE_SHARE:
             if size > margin and found.pairs >= self.fewest_pairs:
                 speed = Speed.SLOWER if found.centre > 0 else Speed.FASTER
+                over = found.centre - math.log1p(self.up_to)
+                if found.centre > 0 >= over and over + found.margin(_MISS_RISK) < limit:
+                    speed = Speed.ACCEPTED
         elif found.pairs >= LOOKS[0] and size + found.margin(_MISS_RISK) < limit:
             speed, margin = Speed.SAME, found.margin(_MISS_RISK)
         low, high = _ratio(found.centre - margin), _ratio(found.centre + margin)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from gpumatrix.analysis.timing import Pair, SequentialTest, trusted
@@ -68,6 +68,10 @@ class Rounds:
                 self._absences[key] += 1
                 self._trials[key].open = self._absences[key] < _ABSENCES
 
+    def accept(self, key: Benchmark, up_to: float) -> None:
+        """Before the first round: this benchmark may be so much slower."""
+        self._trials[key].up_to = up_to
+
     def pairs(self, key: Benchmark) -> list[Pair]:
         return self._trials[key].pairs
 
@@ -96,9 +100,14 @@ def comparison(key: Benchmark, hardware: str, trial: SequentialTest) -> Comparis
     )
 
 
-def speed_findings(comparisons: Iterable[Comparison]) -> list[Finding]:
+def speed_findings(
+    comparisons: Iterable[Comparison], remark: Callable[[Comparison], str] = lambda each: ""
+) -> list[Finding]:
+    """``remark`` gives the lines of a message that follow its figures."""
     return [
-        Finding.about(each.key, FindingKind(each.verdict), describe(each))
+        Finding.about(
+            each.key, FindingKind(each.verdict), f"{describe(each)}\n{remark(each)}".rstrip()
+        )
         for each in comparisons
         if each.verdict != Speed.SAME
     ]

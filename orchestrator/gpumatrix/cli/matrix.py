@@ -39,7 +39,8 @@ def check(
         raise UsageError(f"there is no {DEFAULT_FILE} here", "`gpumatrix init` writes a first one")
     root, collected, complete = Path.cwd(), None, True
     # A run refuses suites whose paths are missing, and that lint comes first.
-    if collect and loaded.rules and not any(missing_paths(loaded, root)):
+    names_tests = loaded.rules or loaded.accepted_slowdowns
+    if collect and names_tests and not any(missing_paths(loaded, root)):
         collected, complete = _collect(loaded, address, simulate, run_options.names(variant))
     found = lint(loaded, root, date.today(), collected)
     for one in found:

@@ -130,7 +130,8 @@ class _Reports:
         from gpumatrix.report.github_comment import PullRequest
 
         kinds = {finding.kind for finding in self._store.findings(self._run.id)}
-        wrong = self._summary.verdict is not Verdict.PASS or FindingKind.NO_LONGER_RUN in kinds
+        for_reviewers = kinds & {FindingKind.NO_LONGER_RUN, FindingKind.ACCEPTED_SLOWDOWN}
+        wrong = self._summary.verdict is not Verdict.PASS or bool(for_reviewers)
         try:
             if pull_request := PullRequest.of(os.environ):
                 pull_request.show(self._run, "".join(self.markdown()), needs_attention=wrong)

@@ -42,7 +42,7 @@ def close_run(
     sink.update(
         verdict=verdict, finished=now, heartbeat=now, interrupted=interrupted, time_spent=spent
     )
-    series.update(store, run.id, matrix.gate)
+    series.update(store, run.id, matrix.gate, matrix.accepted_slowdowns)
     return sink.run
 
 

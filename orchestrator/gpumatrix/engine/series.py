@@ -5,20 +5,32 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
+from gpumatrix.analysis.accepted_steps import AcceptedStep
 from gpumatrix.analysis.history import Series
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Gate
 from gpumatrix.matrix.hardware import words
 from gpumatrix.matrix.patterns import matches
+from gpumatrix.matrix.slowdowns import AcceptedSlowdown, added_bound, bounds_for
 from gpumatrix.model import BenchmarkKey, Facts, Track
 from gpumatrix.store import Store, series_queries, track_queries
 
 _log = logging.getLogger(__name__)
 
 
-def update(store: Store, run_id: int, gate: Gate | None = None) -> None:
-    """Judge anew the series that a finished run measured, by the thresholds of ``gate``."""
+def update(
+    store: Store,
+    run_id: int,
+    gate: Gate | None = None,
+    slowdowns: Sequence[AcceptedSlowdown] | None = None,
+) -> None:
+    """Judge anew the series that a finished run measured, by the thresholds of ``gate``.
+
+    ``slowdowns`` are those of the run's own matrix, or None if that is not at hand. What they add
+    to those of a series' previous point is accepted at this one.
+    """
     run = store.run(run_id)
     if not run.counts_as_history:
         _log.debug("run %d stays out of history", run_id)
@@ -35,9 +47,16 @@ def update(store: Store, run_id: int, gate: Gate | None = None) -> None:
             points = reader.points(slot)
             facts = points[-1].facts or Facts(slot.hardware)
             facts = facts.on(key.result.target)
-            was_open = slot in earlier and earlier[slot].regression is not None
+            old = earlier.get(slot)
+            was_open = old is not None and old.regression is not None
+            bounds, steps = (old.bounds, old.accepted) if old else ((), ())
+            if slowdowns is not None and run_id == points[-1].run_id:
+                before, bounds = bounds, bounds_for(slowdowns, key, facts)
+                if old and (added := added_bound(before, bounds)):
+                    steps = (*steps, AcceptedStep(run_id, *added))
             threshold = gate.threshold_for(key.result.test, facts)
-            states[slot] = reader.judge(slot, key, points, threshold, was_open)
+            state = reader.judge(slot, key, points, threshold, was_open, steps)
+            states[slot] = replace(state, bounds=bounds)
     with store.writing() as connection:
         series_queries.save(connection, track, states.items())
     _log.info("run %d adds a point to %d series of %s", run_id, len(states), track)

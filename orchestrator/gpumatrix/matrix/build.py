@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from gpumatrix import defaults
 from gpumatrix.errors import UsageError
-from gpumatrix.matrix import schema
+from gpumatrix.matrix import schema, slowdowns
 from gpumatrix.matrix.hardware import CATALOGUE, FAMILIES, Hardware, family_of, vendor_of, words
 from gpumatrix.matrix.model import DEFAULT_SUITE, Gate, Matrix, Profile, Suite, Threshold, Variant
 from gpumatrix.matrix.rule import PACKAGE, Expect, Rule, When
@@ -74,8 +74,17 @@ class _Builder:
         rules = tuple(self._rule(("rules", i), entry) for i, entry in enumerate(file.rules))
         self._refuse_duplicate_ids(rules)
         gate = self._gate(file.gate) if file.gate else Gate()
-        hardware = self._known.hardware
-        return Matrix(path, hardware, suites, profiles, rules, gate, file.main_branch, variants)
+        return dataclasses.replace(
+            self._known,
+            profiles=profiles,
+            rules=rules,
+            gate=gate,
+            main_branch=file.main_branch,
+            accepted_slowdowns=tuple(
+                self._slowdown((slowdowns.KEY, i), entry)
+                for i, entry in enumerate(file.accepted_slowdowns)
+            ),
+        )
 
     def _hardware(self, entries: Mapping[str, schema.HardwareEntry]) -> dict[str, Hardware]:
         table = dict(CATALOGUE)
@@ -156,7 +165,16 @@ class _Builder:
         )
         return Gate(**{**entry.given(), "thresholds": thresholds})
 
-    def _when(self, place: Place, entry: schema.Conditions | None) -> When:
+    def _slowdown(self, place: Place, entry: schema.SlowdownEntry) -> slowdowns.AcceptedSlowdown:
+        return slowdowns.AcceptedSlowdown(
+            entry.tests,
+            slowdowns.Bound(entry.up_to, " ".join(entry.reason.split())),
+            entry.measurement or (),
+            self._when((*place, "when"), entry.when),
+            self._tree.at(place).line,
+        )
+
+    def _when(self, place: Place, entry: schema.TargetConditions | None) -> When:
         given = entry.given() if entry else {}
         if names := given.get("hardware"):
             given["hardware"] = self._hardware_names((*place, "hardware"), names)
@@ -216,6 +234,8 @@ class _Builder:
             self._refuse(place, ("" if named else key) + problem.cause, problem.hint)
         elif details["type"] == "missing":
             hint = _MISSING_HINTS.get(place[-1], "a rule needs id, tests, expect and reason")
+            if place[0] == slowdowns.KEY:
+                hint = "an entry needs tests, up_to and reason"
             self._refuse(place[:-1], f"'{place[-1]}' is missing", hint)
         else:
             found = "a list" if isinstance(details["input"], list) else shown(details["input"])

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from gpumatrix.defaults import ADOPTED_REASON
 from gpumatrix.matrix import overlap
 from gpumatrix.matrix.model import Matrix
 from gpumatrix.matrix.patterns import PatternIndex
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.matrix.rule_index import RuleIndex
+from gpumatrix.matrix.slowdowns import KEY
 from gpumatrix.model import Facts
 from gpumatrix.text import count, file_of
 
@@ -70,11 +72,36 @@ def lint(matrix: Matrix, root: Path, today: date, collected: Collected | None = 
             found += index.unmatched(rule)
     found += index.unchecked()
     found += _contradictions(live, devices, index)
+    found += _slowdowns(matrix, root, devices, collected)
     return sorted(found, key=lambda one: one.line)
 
 
+class _SlowdownScope(Rule):
+    """The tests and devices of an accepted slowdown, to be checked as a rule's are."""
+
+
+def _slowdowns(
+    matrix: Matrix, root: Path, devices: Sequence[Facts], collected: Collected | None
+) -> Iterator[Lint]:
+    scopes = tuple(
+        _SlowdownScope(
+            str(n), one.plain_patterns, Expect.SKIP, one.bound.reason, when=one.when, line=one.line
+        )
+        for n, one in enumerate(matrix.accepted_slowdowns)
+    )
+    index = _Index(dataclasses.replace(matrix, rules=scopes), root, collected)
+    for scope in scopes:
+        if scope.reason == ADOPTED_REASON:
+            yield _about(scope, "it has no reason yet", "say why the slowdown is worth it")
+        if overlap.witness([scope.when], devices) is None:
+            yield _impossible(scope, devices)
+        else:
+            yield from index.unmatched(scope)
+
+
 def _about(rule: Rule, message: str, hint: str, *, certain: bool = True) -> Lint:
-    return Lint(rule.line, f"rule {rule.id!r}: {message}", hint, certain)
+    subject = KEY if isinstance(rule, _SlowdownScope) else f"rule {rule.id!r}"
+    return Lint(rule.line, f"{subject}: {message}", hint, certain)
 
 
 def _exists(matrix: Matrix, root: Path, path: str) -> bool:

@@ -13,6 +13,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix.hardware import CATALOGUE, Hardware, family_of, own_name, split_part, words
 from gpumatrix.matrix.patterns import matches
 from gpumatrix.matrix.rule import Rule, When
+from gpumatrix.matrix.slowdowns import AcceptedSlowdown
 from gpumatrix.model import DEFAULT_VARIANT, Device, Facts
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.checks import Check
@@ -115,6 +116,7 @@ class Matrix:
     gate: Gate = field(default_factory=Gate)
     main_branch: str | None = None  # None: git and the store decide
     variants: Mapping[str, Variant] = field(default_factory=dict)  # those that the file declares
+    accepted_slowdowns: tuple[AcceptedSlowdown, ...] = ()
 
     @property
     def known_variants(self) -> dict[str, Variant]:

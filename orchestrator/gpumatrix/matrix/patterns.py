@@ -12,6 +12,11 @@ def matches(pattern: str, text: str) -> bool:
     return _fits(pattern.split("*"), text) if "*" in pattern else pattern == text
 
 
+def matches_pieces(pieces: Sequence[str], text: str) -> bool:
+    """Whether the text is these pieces, with anything between them."""
+    return _fits(pieces, text) if len(pieces) > 1 else pieces[0] == text
+
+
 def _fits(parts: Sequence[str], text: str) -> bool:
     head, tail = parts[0], parts[-1]
     position, end = len(head), len(text) - len(tail)

@@ -122,7 +122,7 @@ class ProfileEntry(_Section):
     compile_for: v.Names = _key("For a gate: hardware to compile the changed kernels for.")
 
 
-class Conditions(_Section):
+class TargetConditions(_Section):
     """All keys must hold; a list means any of."""
 
     blanks_allowed = False  # a forgotten value must not widen a rule to every device
@@ -133,6 +133,13 @@ class Conditions(_Section):
     vendor: v.Vendors = _key("nvidia, amd or intel.")
     family: v.SomeNames = _key("Families of GPUs, such as ada, hopper, blackwell or cdna3.")
     arch: v.Archs = _key("Architectures, such as sm_90, gfx942 or pvc.")
+    variant: v.SomeNames = _key("Names of variants.")
+    suite: v.SomeNames = _key("Names of suites.")
+
+
+class Conditions(TargetConditions):
+    """All keys must hold; a list means any of."""
+
     capability: v.Ranges = _key("A version range for NVIDIA's compute capability.")
     torch: v.Ranges = _key("A version range for torch, such as '>=2.7,<2.9'.")
     triton: v.Ranges = _key("A version range for Triton.")
@@ -140,8 +147,6 @@ class Conditions(_Section):
     rocm: v.Ranges = _key("A version range for the HIP that torch was built with.")
     driver: v.Ranges = _key("A version range for the GPU's driver.")
     python: v.Ranges = _key("A version range for the tests' Python.")
-    variant: v.SomeNames = _key("Names of variants.")
-    suite: v.SomeNames = _key("Names of suites.")
 
 
 class RuleConditions(Conditions):
@@ -182,6 +187,18 @@ class ThresholdEntry(_Section):
         "Conditions as in a rule, but without marker and packages. Default: everywhere."
     )
     threshold: v.Share = _key("The threshold for these benchmarks, such as 0.1 or 10%.", ...)
+
+
+class SlowdownEntry(_Section):
+    """A slowdown that is meant. It is accepted only in the change that adds or raises the entry."""
+
+    blanks_allowed = False  # a forgotten value must not widen the entry
+
+    tests: v.SomePatterns = _key("Patterns over node ids; * is a wildcard, and \\* a star.", ...)
+    measurement: v.SomeVerbatim = _key("Names of measurements; '' is the unnamed. Default: all.")
+    when: TargetConditions = _key("The hardware, variants and suites. Default: all.")
+    up_to: v.Slowdown = _key("How much longer they may take, such as 10%.", ...)
+    reason: v.Text = _key("Why this is worth it.", ...)
 
 
 def _entries(entry: Any) -> Any:
@@ -240,11 +257,15 @@ class MatrixFile(_Section):
         "A list that says which tests are expected to go wrong, and where.", []
     )
     gate: GateEntry = _key("How the gate judges a change.")
+    accepted_slowdowns: Annotated[list[SlowdownEntry], _entries(SlowdownEntry)] = _key(
+        "The benchmarks that a change makes slower on purpose.", []
+    )
 
 
 def json_schema() -> dict[str, Any]:
     """The schema for editors. It says in JSON Schema's terms what ``_Section._tidy`` allows."""
     schema = MatrixFile.model_json_schema()
+    no_blanks = [c.__name__ for c in (TargetConditions, Conditions, RuleConditions, SlowdownEntry)]
     for section in (schema, *schema["$defs"].values()):
         section["patternProperties"] = {"^x-": {}}
         if "required" not in section:
@@ -252,7 +273,7 @@ def json_schema() -> dict[str, Any]:
         for key, field in section["properties"].items():
             field.pop("default", None)
             field.pop("title", None)
-            if key not in section.get("required", ()) and "Conditions" not in section["title"]:
+            if key not in section.get("required", ()) and section["title"] not in no_blanks:
                 description = field.pop("description", "")
                 choices = field.get("anyOf", [field])
                 section["properties"][key] = {

@@ -238,6 +238,18 @@ def _share(value: object) -> float:
     return number
 
 
+def _slowdown(value: object) -> float:
+    """A bare number from a half up may as well be meant as a percentage, or as a factor."""
+    written, hint = text(value), "write 10% or 0.1 for a time that may grow by a tenth, to 1.1x"
+    if not (found := re.fullmatch(r"\+?([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*(%?)", written)):
+        raise Problem(f"{shown(written)} is not a percentage", hint)
+    if not found[2] and float(found[1]) >= 0.5:
+        raise Problem(f"{written} is ambiguous", hint)
+    if not (share := round(float(found[1]) / (100 if found[2] else 1), 9)):
+        raise Problem(f"{written} accepts no slowdown", hint)
+    return share
+
+
 def _probability(value: object) -> float:
     if (share := _share(value)) > 0.5:
         raise Problem(f"{shown(value)} is too high", "use a share up to 0.5, such as 0.01")
@@ -320,6 +332,9 @@ Positive = Annotated[float, _read(_positive, type=_NUMERIC, exclusiveMinimum=0)]
 Count = Annotated[int, _read(_count, type=["integer", "string"], minimum=1)]
 Seconds = Annotated[float, _read(_seconds, type=_NUMERIC, exclusiveMinimum=0, examples=[90, "5m"])]
 Share = Annotated[float, _read(_share, type=_NUMERIC, exclusiveMinimum=0, exclusiveMaximum=1)]
+Slowdown = Annotated[
+    float, _read(_slowdown, type=_NUMERIC, exclusiveMinimum=0, exclusiveMaximum=0.5)
+]
 Probability = Annotated[float, _read(_probability, type=_NUMERIC, exclusiveMinimum=0, maximum=0.5)]
 FormatVersion = Annotated[int, _read(_format_version, enum=[1, "1", "1.0"])]
 Variable = Annotated[str, _read(_variable, type="string")]
@@ -329,6 +344,7 @@ Names = Annotated[tuple[Name, ...], _list(_names, Name)]
 Arguments = Annotated[tuple[Verbatim, ...], _list(_arguments, Verbatim)]
 Patterns = Annotated[tuple[Pattern, ...], _list(listed, Pattern)]
 InnerPatterns = Annotated[tuple[InnerPattern, ...], _list(listed, InnerPattern)]
+SomeVerbatim = Annotated[tuple[Verbatim, ...], _list(_some, Verbatim)]
 SomePatterns = Annotated[tuple[Pattern, ...], _list(_some, Pattern)]
 SomeNames = Annotated[tuple[Name, ...], _list(lambda v: _some(_names(v)), Name)]
 Vendors = Annotated[tuple[Vendor, ...], _list(lambda v: _some(_names(v)), Vendor)]

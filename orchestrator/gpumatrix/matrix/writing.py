@@ -1,4 +1,4 @@
-"""Writes rules as a matrix file has them."""
+"""Writes rules and accepted slowdowns as a matrix file has them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from gpumatrix.matrix.hardware import CATALOGUE
-from gpumatrix.matrix.rule import Rule
+from gpumatrix.matrix.rule import Rule, When
+from gpumatrix.matrix.slowdowns import KEY, AcceptedSlowdown
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -24,6 +25,22 @@ class _Dumper(yaml.SafeDumper):
 def rules_as_yaml(rules: Iterable[Rule]) -> str:
     """Lines to put under ``rules:``, which read back as these rules."""
     return textwrap.indent("".join(map(_rule, rules)), "  ")
+
+
+def slowdowns_as_yaml(entries: Iterable[AcceptedSlowdown]) -> str:
+    """The key ``accepted_slowdowns``, which reads back as these entries."""
+    return f"{KEY}:\n" + textwrap.indent("".join(map(_slowdown, entries)), "  ")
+
+
+def _slowdown(entry: AcceptedSlowdown) -> str:
+    entries: dict[str, object] = {
+        "tests": _values(entry.tests, flow=False),
+        "measurement": entry.measurements and _values(entry.measurements, flow=True),
+        "when": entry.when.conditions and _conditions(entry.when.as_json()),
+        "up_to": _plain(entry.bound.percent),
+        "reason": _plain(entry.bound.reason),
+    }
+    return _item(entries, entry.when)
 
 
 def _rule(rule: Rule) -> str:
@@ -41,10 +58,16 @@ def _rule(rule: Rule) -> str:
         "reason": _plain(rule.reason),
         "link": rule.link and _quoted(rule.link),
     }
+    return _item(entries, rule.when)
+
+
+def _item(entries: Mapping[str, object], when: When) -> str:
     mapping = yaml.MappingNode(f"{_TAG}map", [(_plain(k), v) for k, v in entries.items() if v])
     item = yaml.SequenceNode(f"{_TAG}seq", [mapping])
     text: str = yaml.serialize(item, Dumper=_Dumper, width=sys.maxsize, allow_unicode=True)
-    own = [name for name in rule.when.conditions.get("hardware", ()) if name not in CATALOGUE]
+    if not text.replace("\n", "").isprintable():  # such as a no-break space, which copying loses
+        text = yaml.serialize(item, Dumper=_Dumper, width=sys.maxsize)
+    own = [name for name in when.conditions.get("hardware", ()) if name not in CATALOGUE]
     return f"# needs {', '.join(own)} under 'hardware'\n{text}" if own else text
 
 

@@ -17,6 +17,7 @@ class FindingKind(StrEnum):
     FASTER = "faster"
     INCONCLUSIVE = "inconclusive"  # of speed, or of a failure that may be new
     NO_LONGER_RUN = "no_longer_run"
+    ACCEPTED_SLOWDOWN = "accepted_slowdown"
 
 
 #: The findings that fail a gate.
@@ -41,7 +42,11 @@ class Finding:
 
     @property
     def is_of_speed(self) -> bool:
-        of_time = self.kind in (FindingKind.SLOWER, FindingKind.FASTER)
+        of_time = self.kind in (
+            FindingKind.SLOWER,
+            FindingKind.FASTER,
+            FindingKind.ACCEPTED_SLOWDOWN,
+        )
         return of_time or (self.kind is FindingKind.INCONCLUSIVE and not self.cause)
 
     @classmethod
@@ -51,12 +56,13 @@ class Finding:
 
 
 class Speed(StrEnum):
-    """How the head's time compares with the base's."""
+    """How the head's time compares with the base's, in the order in which reports list it."""
 
     SLOWER = "slower"
+    ACCEPTED = "accepted_slowdown"  # slower, within a bound that the change adds to the matrix
+    INCONCLUSIVE = "inconclusive"
     FASTER = "faster"
     SAME = "same"
-    INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True, slots=True)

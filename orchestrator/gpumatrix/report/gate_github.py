@@ -21,6 +21,7 @@ _LEVELS = {
     "error": (FindingKind.NEW_FAILURE, FindingKind.SLOWER),
     "warning": (
         FindingKind.NO_LONGER_RUN,
+        FindingKind.ACCEPTED_SLOWDOWN,
         FindingKind.INCONCLUSIVE,
         FindingKind.FLAKY,
         FindingKind.BROKEN_ON_BASE,

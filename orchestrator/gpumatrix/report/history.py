@@ -43,6 +43,7 @@ def _sections(summary: Summary | None, limit: int | None) -> Iterator[tuple[str,
         ],
         f"Changes of speed in {runs}": [
             _line(f"{_where(one)}: {change.ratio - 1:+.1%} {_change(change)}")
+            + _accepted(one, change)
             for one, change in changes
         ],
         f"Flake rates in {runs}": [
@@ -105,6 +106,15 @@ def _change(change: Change) -> str:
     for key, (old, new) in change.environment.items():
         parts.append(f"{key} {old or 'none'} to {new or 'none'}")
     return ", ".join(parts)
+
+
+def _accepted(series: Series, change: Change) -> str:
+    steps = [one for one in series.accepted if one.run_id == change.run_id]
+    return "".join(
+        "\n" + _line(f"accepted {one.ratio - 1:+.1%}: {one.reason}", 4)
+        for one in steps
+        if one.ratio
+    )
 
 
 def _regression(series: Series) -> str:

@@ -1,7 +1,7 @@
 """A run as JUnit XML, written one result at a time: a test suite for each target.
 
 CI systems read green from the absence of failures, so whatever else keeps a run from passing
-appears as a test case of the suite "gpumatrix".
+appears as a test case of the suite "gpumatrix". An accepted slowdown is a skipped one there.
 """
 
 from __future__ import annotations
@@ -122,7 +122,15 @@ def _problems(store: Store, run: Run, shown: Counter[str]) -> list[_Problem]:
     verdict = verdict_of(run)
     if verdict is not Verdict.PASS and not (problems or shown["failure"] or shown["error"]):
         problems.append(_Problem("error", "verdict", f"the run's verdict is {verdict}"))
-    return problems
+    return problems + [
+        _Problem(
+            "skipped",
+            f"accepted slowdown: {f.test} on {f.key.target.place}",
+            f.message.replace("\n", "; "),
+        )
+        for f in store.findings(run.id)
+        if f.kind is FindingKind.ACCEPTED_SLOWDOWN
+    ]
 
 
 def _totals(counts: Counter[str]) -> dict[str, object]:

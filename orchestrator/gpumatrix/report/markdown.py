@@ -116,6 +116,7 @@ def _entry(entry: Entry) -> str:
         "\n".join(tests),
         f"Owned by {', '.join(map(code, entry.owners))}" if entry.owners else "",
         fenced([entry.command], "sh") if 0 < len(entry.command) < 2000 else "",
+        fenced(entry.snippet.splitlines(), "yaml"),
         _details("Log", fenced(excerpt(entry.log, head=6, tail=14))),
     ]
     return "\n\n".join(filter(None, parts))

@@ -119,6 +119,8 @@ def _entry(entry: Entry, with_log: bool) -> Iterator[Text]:
             yield Text(f"    | {line}".rstrip(), "dim")
     if entry.command:
         yield Text.assemble(("    $ ", "dim"), (entry.command, "cyan"))
+    if entry.snippet:  # as it is to stand in the file
+        yield Text(f"\n{entry.snippet}\n", "cyan")
 
 
 def _grid(grid: Grid) -> Iterator[Text]:

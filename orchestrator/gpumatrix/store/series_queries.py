@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, func, select
 
+from gpumatrix.analysis.accepted_steps import AcceptedStep
 from gpumatrix.analysis.history import Point, Series, analyse
 from gpumatrix.model import BenchmarkKey, Facts, ResultKey, Target, Track
 from gpumatrix.store import rows
@@ -72,10 +73,18 @@ class TrackSeries:
         ]
 
     def judge(
-        self, slot: Slot, key: BenchmarkKey, points: list[Point], threshold: float, was_open: bool
+        self,
+        slot: Slot,
+        key: BenchmarkKey,
+        points: list[Point],
+        threshold: float,
+        was_open: bool,
+        steps: Sequence[AcceptedStep],
     ) -> Series:
         accepted = self._accepted.get(slot)
-        state = analyse(key, points, threshold, accepted_run=accepted, was_open=was_open)
+        state = analyse(
+            key, points, threshold, accepted_run=accepted, was_open=was_open, steps=steps
+        )
         return replace(state, profile=self._track.profile, branch=self._track.branch)
 
     def _facts_of(self, run_id: int, facts_id: int | None) -> Facts | None:
@@ -121,8 +130,10 @@ def judge_again(
     judged = []
     for slot, one in states:
         was_open = keep_open and one.regression is not None
-        state = reader.judge(slot, one.key, reader.points(slot), one.threshold, was_open)
-        judged.append((slot, state))
+        state = reader.judge(
+            slot, one.key, reader.points(slot), one.threshold, was_open, one.accepted
+        )
+        judged.append((slot, replace(state, bounds=one.bounds)))
     save(connection, track, judged)
 
 

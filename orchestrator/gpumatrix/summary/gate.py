@@ -35,6 +35,7 @@ _SECTIONS: dict[FindingKind, tuple[str, Tone]] = {
     FindingKind.NEW_FAILURE: ("New failures", "bad"),
     FindingKind.SLOWER: ("Slower", "bad"),
     FindingKind.NO_LONGER_RUN: ("No longer run", "warn"),
+    FindingKind.ACCEPTED_SLOWDOWN: ("Accepted slowdowns (do not block)", "warn"),
     FindingKind.BROKEN_ON_BASE: ("Broken on the base too (does not block)", "warn"),
     FindingKind.FLAKY: ("Flaky (does not block)", "warn"),
     FindingKind.INCONCLUSIVE: ("Inconclusive (does not block)", "warn"),
@@ -42,7 +43,6 @@ _SECTIONS: dict[FindingKind, tuple[str, Tone]] = {
     FindingKind.FASTER: ("Faster", "good"),
 }
 _UNDECIDED = "Inconclusive failures, which may be new (the gate cannot pass)"
-_SPEED = (FindingKind.SLOWER, FindingKind.INCONCLUSIVE, FindingKind.FASTER)
 _MAY_BE_NEW = (FindingKind.NEW_FAILURE, FindingKind.INCONCLUSIVE)
 _REPLACED = (SectionKind.FAILURES, SectionKind.STALE_RULES, SectionKind.FLAKY)
 
@@ -71,7 +71,7 @@ def of_gate(summary: Summary, store: Store, limit: int) -> Summary:
     judged = findings and run.verdict is not None  # those on speed are stored before the others
     sections += [each for each in summary.sections if not (judged and each.kind in _REPLACED)]
     sections.append(next_steps(store, run, findings))
-    order = [*(kind.value for kind in _SPEED), Speed.SAME]
+    order = list(Speed)
     timed = sorted(
         store.comparisons(run.id), key=lambda c: (order.index(c.verdict), by_number(c.test))
     )
@@ -111,7 +111,8 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 def _how_many(kind: FindingKind, number: int) -> str:
     words = kind.value.replace("_", " ")
-    return count(number, words) if kind is FindingKind.NEW_FAILURE else f"{number:,} {words}"
+    is_noun = kind in (FindingKind.NEW_FAILURE, FindingKind.ACCEPTED_SLOWDOWN)
+    return count(number, words) if is_noun else f"{number:,} {words}"
 
 
 def _sections(
@@ -126,7 +127,7 @@ def _sections(
     sections = [_section(store, run, *titles[k], shown.get(k, ()), limit) for k in titles]
     undecided = [each for each in unsure if not each.is_of_speed]
     sections.insert(2, _section(store, run, _UNDECIDED, "bad", undecided, limit))
-    sections.insert(4, _remarks(store, run))
+    sections.insert(5, _remarks(store, run))
     sections.insert(2, _compiled(store, run))
     return sections
 
@@ -146,7 +147,8 @@ def _entry(store: Store, run: Run, group: Sequence[Finding], tone: Tone) -> Entr
     if first.kind is FindingKind.NO_LONGER_RUN:  # the run may have no page for them
         tests = [SuiteTest("", test) for _, test in tests]
     if first.is_of_speed:
-        return Entry(f"On {where}: {first.message}", tone, tests=tests)
+        figures, _, remark = first.message.partition("\n")
+        return Entry(f"On {where}: {figures}", tone, remark, tests)
     wants_detail = first.kind in (*_MAY_BE_NEW, FindingKind.FLAKY)
     result = result_of(store, run, first) if wants_detail else None
     log = command = ""
@@ -188,6 +190,6 @@ def _row(each: Comparison) -> list[str]:
         wording.change(each.ratio),
         interval(each),
         str(each.pairs),
-        ", ".join([each.verdict, *each.flags]),
+        ", ".join([each.verdict.replace("_", " "), *each.flags]),
     ]
     return [wording.one_line(cell, 120) for cell in cells]

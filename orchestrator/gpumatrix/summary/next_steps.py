@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpumatrix.model import Finding, FindingKind, Incident, IncidentKind, Run, Verdict
 from gpumatrix.model.findings import Comparison, Speed
 from gpumatrix.store import Store
 from gpumatrix.summary.run import Entry, Section, SectionKind
+from gpumatrix.summary.slowdown_entries import entries_as_yaml
 
 _NEW_FAILURES = Entry(
     "Mend the new failures; the command under each runs it again",
     message="If one is expected, add a rule for it to the matrix in this change.\n"
     "The gate shows reviewers every rule that a change adds.",
+)
+_SLOWER = Entry(
+    "Win the speed back, or say in this change that the slowdown is intended",
+    message="For that, add this to the matrix and write the `reason`, which reviewers will see.\n"
+    "Leave out its first line if the file has that key. A new file begins with `version: 1`.",
 )
 _OPEN_FAILURES = Entry(
     "Give the reruns more time, with a larger --rerun-budget",
@@ -42,28 +48,22 @@ def next_steps(store: Store, run: Run, findings: Sequence[Finding]) -> Section:
     """It has no entries for a gate that passes, or has no verdict."""
     entries = []
     if run.verdict not in (None, Verdict.PASS):
-        entries = list(_steps(findings, store.incidents(run.id), store.comparisons(run.id)))
+        entries = list(_steps(run, findings, store.incidents(run.id), store.comparisons(run.id)))
         if run.interrupted or (run.verdict is Verdict.INCOMPLETE and not entries):
             entries.append(_UNFINISHED)
     return Section(SectionKind.NEXT_STEPS, "What to do next", entries)
 
 
 def _steps(
-    findings: Sequence[Finding], incidents: Sequence[Incident], timed: Sequence[Comparison]
+    run: Run,
+    findings: Sequence[Finding],
+    incidents: Sequence[Incident],
+    timed: Sequence[Comparison],
 ) -> Iterator[Entry]:
     if any(finding.kind is FindingKind.NEW_FAILURE for finding in findings):
         yield _NEW_FAILURES
-    if slower := [each.ratio for each in timed if each.verdict == Speed.SLOWER]:
-        # Two thirds of a threshold block, so twice the slowdown leaves room for noise.
-        percent = math.ceil(round(200 * (max(slower) - 1), 6))
-        yield Entry(
-            "Win the speed back, or say in this change that the slowdown is intended",
-            message=f"For that, give these benchmarks `threshold: {percent}%` under "
-            "`gate.thresholds` in the matrix.\n"
-            "The gate shows reviewers every threshold that a change raises.\n"
-            "After the merge, take it out again. When the nightlies report the regression, run\n"
-            "`gpumatrix history --accept PATTERN --reason TEXT`.",
-        )
+    if any(each.verdict == Speed.SLOWER for each in timed):
+        yield replace(_SLOWER, snippet=entries_as_yaml(run, timed))
     if any(f.kind is FindingKind.INCONCLUSIVE and not f.is_of_speed for f in findings):
         yield _OPEN_FAILURES
     failing = {incident.kind for incident in incidents if incident.effect is Verdict.FAIL}

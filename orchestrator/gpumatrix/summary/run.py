@@ -48,6 +48,7 @@ class Entry:
     whole_log: bool = False  # it is there to be read, and no excerpt will do
     owners: Sequence[str] = ()  # of the named tests
     example: Result | None = None  # the one of a group of failures whose message and log these are
+    snippet: str = ""  # printable YAML to paste into the matrix, never shortened
 
 
 class SectionKind(Enum):

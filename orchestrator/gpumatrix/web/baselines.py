@@ -14,6 +14,7 @@ from gpumatrix.summary.status import Tone
 
 _SPEED_TONES: dict[Speed, Tone] = {
     Speed.SLOWER: "bad",
+    Speed.ACCEPTED: "warn",
     Speed.FASTER: "good",
     Speed.INCONCLUSIVE: "warn",
 }
@@ -61,7 +62,8 @@ def _baseline(state: Series, run_id: int, accepted: Sequence[Acceptance]) -> flo
     """For an earlier run, the best level between the acceptance before it and that run."""
     if run_id >= state.run_id:
         return state.baseline
-    start = max((one.run_id for one in accepted if one.run_id <= run_id), default=0)
+    runs = [one.run_id for one in accepted] + [one.run_id for one in state.accepted if one.ratio]
+    start = max((one for one in runs if one <= run_id), default=0)
     held = (
         one.level for one in state.segments if one.first_run <= run_id and one.last_run >= start
     )

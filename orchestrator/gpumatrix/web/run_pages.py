@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpumatrix.errors import UsageError
 from gpumatrix.model import DEFAULT_VARIANT, Comparison, Run, RunKind, Target
+from gpumatrix.model.findings import Speed
 from gpumatrix.store import (
     Store,
     artifacts,
@@ -189,7 +190,7 @@ def gate(request: Request) -> Page:
 
 
 def gate_values(store: Store, run: Run) -> dict[str, Any]:
-    speeds = ["slower", "inconclusive", "faster", "same"]
+    speeds = list(Speed)
     comparisons = sorted(
         store.comparisons(run.id), key=lambda c: (speeds.index(c.verdict), -c.ratio)
     )

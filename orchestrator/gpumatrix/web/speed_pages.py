@@ -129,7 +129,10 @@ def benchmark(request: Request) -> Page:
     latest = [Measured(suite, test, t.hardware, p.measurement, t.variant) for t, p in shown.items()]
     baselines = Baselines(store, run, track)
     keys = {target: BenchmarkKey(ResultKey(target, test), name) for target in timings}
-    accepted = {target: baselines.accepted.get(key, []) for target, key in keys.items()}
+    accepted = {
+        target: sorted([*baselines.accepted.get(key, []), *_by_matrix(store, states.get(target))])
+        for target, key in keys.items()
+    }
     values = {
         "standings": {
             t: baselines.standing(keys[t], states.get(t), p.run_id, p.measurement.seconds)
@@ -150,6 +153,11 @@ def benchmark(request: Request) -> Page:
         "roofline": _roofline({one.target.place: [one] for one in latest}),
     }
     return Page("benchmark.html", values)
+
+
+def _by_matrix(store: Store, state: history.Series | None) -> list[Acceptance]:
+    steps = [step for step in state.accepted if step.ratio] if state else []
+    return [Acceptance(step.run_id, store.run(step.run_id).started, step.reason) for step in steps]
 
 
 def _trend(

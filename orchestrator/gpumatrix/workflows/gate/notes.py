@@ -16,6 +16,7 @@ from gpumatrix.model import Finding, FindingKind, Incident, IncidentKind, Run, V
 from gpumatrix.model.failure import FailureKind
 from gpumatrix.text import count, first_line
 from gpumatrix.workflows.gate.base import Base
+from gpumatrix.workflows.gate.slowdowns import on_entries
 
 
 def on_scope(session: Session, base: Base, run: Run, left_out: Collection[str]) -> list[Incident]:
@@ -26,7 +27,7 @@ def on_scope(session: Session, base: Base, run: Run, left_out: Collection[str]) 
     if removed := _removed(session, base, run):
         changes.append("\n".join([f"removes {count(len(removed), 'test')}", *name_tests(removed)]))
     changed = [Incident(IncidentKind.SCOPE, f"This change {change}") for change in changes]
-    return changed + on_left_out(left_out)
+    return [*changed, *on_entries(old, new), *on_left_out(left_out)]
 
 
 def on_left_out(suites: Collection[str]) -> list[Incident]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from gpumatrix.analysis.timing_rounds import Benchmark, Rounds, speed_findings
 from gpumatrix.engine import Job, Session
 from gpumatrix.model import (
+    BenchmarkKey,
     Finding,
     FindingKind,
     Incident,
@@ -19,6 +20,7 @@ from gpumatrix.model.findings import Speed
 from gpumatrix.text import count
 from gpumatrix.workflows.gate.base import Base
 from gpumatrix.workflows.gate.sampling import Sampler, devices_for, sample_of
+from gpumatrix.workflows.gate.slowdowns import Claim
 
 
 class SpeedCheck:
@@ -52,12 +54,14 @@ class SpeedCheck:
             self._tell(IncidentKind.MISSING_HARDWARE, message, Verdict.INCOMPLETE)
             return
         rounds = Rounds({k: self._threshold(r) for r in group for k in sample_of(r)}, risk)
+        claims = self._claims(group, rounds)
         self.rounds.append((hardware, rounds))
         sampler = Sampler(self._session, devices, self._base.tree.job, Job())
         self._sample(rounds, sampler, devices[0].id)
         store, comparisons = self._session.store, rounds.comparisons(hardware)
         store.add_comparisons(self._run_id, comparisons)
-        store.add_findings(self._run_id, speed_findings(comparisons))
+        found = speed_findings(comparisons, lambda c: claims[BenchmarkKey(c.key, c.name)].remark(c))
+        store.add_findings(self._run_id, found)
         store.add_findings(self._run_id, [_untimed(k, hardware, sampler) for k in rounds.unpaired])
         store.add_incidents(self._run_id, {i.message: i for i in sampler.incidents}.values())
         self.untimed += [r for r in group if not set(rounds.unpaired).isdisjoint(sample_of(r))]
@@ -79,6 +83,17 @@ class SpeedCheck:
             if wanted and (len(wanted) != said or rounds.done % 16 == 0):
                 said = len(wanted)
                 self._say(f"{said:,} still open after {count(rounds.done, 'pair')} of processes")
+
+    def _claims(self, group: Sequence[Result], rounds: Rounds) -> dict[BenchmarkKey, Claim]:
+        """Tells ``rounds`` of the slowdowns that the change accepts."""
+        claims, sides = {}, (self._base.tree.matrix, self._session.matrix)
+        for result in group:
+            for benchmark in sample_of(result):
+                key = BenchmarkKey(result.key, benchmark.name)
+                claims[key] = Claim.of(*sides, key, result.facts)
+                if bound := claims[key].bound:
+                    rounds.accept(benchmark, bound.up_to)
+        return claims
 
     def _threshold(self, result: Result) -> float:
         return self._session.matrix.threshold_for(result.test, result.facts.on(result.target))

@@ -77,7 +77,9 @@ class Tree:
         if not file.is_relative_to(self.repository.top) or self.repository.ignores(file):
             return ours  # it belongs to the machine, not to a commit
         if not self._counterpart(file).exists():
-            return dataclasses.replace(ours, rules=(), suites={}, variants={})
+            return dataclasses.replace(
+                ours, rules=(), suites={}, variants={}, accepted_slowdowns=()
+            )
         try:
             return load_matrix(self._counterpart(file))
         except UsageError as error:

@@ -99,7 +99,8 @@ class Merge:
             run = supersede(whole, run, earlier, vouched=not self._standing.doubt)
             run = dataclasses.replace(run, verdict=self._verdict(whole, run))
             whole.update_run(run)
-            series.update(whole, run.id, self._matrix.gate)
+            slowdowns = None if self._has_other_matrix() else self._matrix.accepted_slowdowns
+            series.update(whole, run.id, self._matrix.gate, slowdowns)
         _log.info("run %d is merged from %d jobs: %s", run.id, len(self._jobs), run.verdict)
         return run, True
 
