@@ -11,13 +11,14 @@ import psutil
 
 from gpumatrix.devices.inventory import SIMULATE_VARIABLE
 from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, PrivateRay
-from tests.projects import clean_environment, wait_until
+from tests.projects import ONLY_XDIST, clean_environment, wait_until
 from tests.store.servers import free_port, running
 
 
 class Cluster:
-    def __init__(self, cache, ip="127.0.0.1"):
+    def __init__(self, cache, ip="127.0.0.1", all_plugins=False):
         self._cache, self._ip = str(cache), ip
+        self._variables = {} if all_plugins else ONLY_XDIST
         self._head = PrivateRay([{"num_cpus": 0, "node_ip_address": ip}])
         self._nodes = {}
         self.address = self._head.address()
@@ -33,7 +34,7 @@ class Cluster:
 
     def add_node(self, name, devices=None, gpus=0, ip=None, masks=None):
         """``devices`` as for --simulate; ``gpus`` is what Ray is told."""
-        env = {"GPUMATRIX_CACHE": f"{self._cache}/{name}", **(masks or {})}
+        env = {"GPUMATRIX_CACHE": f"{self._cache}/{name}", **self._variables, **(masks or {})}
         env |= {SIMULATE_VARIABLE: devices} if devices else {}
         settings = {"labels": {NAME_LABEL: name}, "num_gpus": gpus, "env_vars": env}
         place = {"gcs_address": self.address, "node_ip_address": ip or self._ip}

@@ -12,7 +12,12 @@ from pathlib import Path
 
 import psutil
 
+from tests.forking import Fork
+
 PATIENCE = 240
+#: Loading all installed plugins would double what each test process costs.
+ONLY_XDIST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p xdist"}
+GPUMATRIX = [sys.executable, "-P", "-m", "gpumatrix"]
 _OUTER = ("PYTEST_", "GPUMATRIX_", "GITHUB_", "PYTHONDONTWRITEBYTECODE")
 
 
@@ -71,19 +76,17 @@ class Ran:
 
 
 class Running:
-    def __init__(self, command, root, env, report):
+    def __init__(self, command, root, env, report, forked=False):
         self._report = report
         self._logs = [report.with_suffix(suffix) for suffix in (".out", ".err")]
         with self._logs[0].open("w") as out, self._logs[1].open("w") as err:
-            self.process = subprocess.Popen(
-                command,
-                cwd=root,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-            )
+            place = {"cwd": root, "env": env, "stdout": out, "stderr": err}
+            if forked:
+                self.process = Fork(command[len(GPUMATRIX) :], **place)
+            else:
+                self.process = subprocess.Popen(
+                    command, **place, stdin=subprocess.DEVNULL, start_new_session=True
+                )
 
     def press_ctrl_c(self):
         os.killpg(self.process.pid, signal.SIGINT)
@@ -108,6 +111,8 @@ class Project:
         self.env |= {"GPUMATRIX_CACHE": str(folder / "cache"), "NOTES": str(self.notes)}
         #: Added to each `run`.
         self.options = []
+        #: Whether commands may be spared their imports; see tests/forking.py.
+        self.may_fork = False
         self._started = []
 
     def write(self, files):
@@ -128,6 +133,7 @@ class Project:
     def join(self, cluster):
         self.env |= cluster.environment
         self.options = ["--address", cluster.address]
+        self.may_fork = True
         return self
 
     def start(self, *arguments, command="run", prefix=()):
@@ -135,8 +141,9 @@ class Project:
         options = (
             [*self.options, "--json", str(report)] if command in ("run", "gate", "pool") else []
         )
-        line = [*prefix, sys.executable, "-P", "-m", "gpumatrix", command, *options, *arguments]
-        self._started.append(Running(list(map(str, line)), self.root, self.env, report))
+        line = list(map(str, [*prefix, *GPUMATRIX, command, *options, *arguments]))
+        forked = self.may_fork and not prefix and "PYTHONPATH" not in self.env
+        self._started.append(Running(line, self.root, self.env, report, forked))
         return self._started[-1]
 
     def run(self, *arguments, **options):

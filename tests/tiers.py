@@ -70,6 +70,8 @@ def _is_slow(item):
 def pytest_configure(config):
     config.addinivalue_line("markers", "fast: needs no Ray, server or torch; see tests/tiers.py")
     config.addinivalue_line("markers", "slow: any other test")
+    config.addinivalue_line("markers", "cpu_only: `joined` has only the node without a GPU")
+    config.addinivalue_line("markers", "all_plugins: the nodes of `joined` load every plugin")
 
 
 def pytest_ignore_collect(collection_path, config):

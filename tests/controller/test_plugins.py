@@ -112,7 +112,7 @@ HARDWARE = ("L4", "B200")
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("nodes")) as cluster:
+    with Cluster(tmp_path_factory.mktemp("nodes"), all_plugins=True) as cluster:
         cluster.add_node("one", "L4=1").add_node("two", "L4=1,B200=1")
         project = Project(tmp_path_factory.mktemp("plugins")).join(cluster).write(FILES)
         yield project

@@ -11,6 +11,9 @@ import pytest
 
 from tests.differential.generator import FAULTS, generate
 
+pytestmark = pytest.mark.all_plugins
+
+
 if seeds := int(os.environ.get("DIFFERENTIAL_SEEDS", 0)):
     CASES = [(seed, fault) for seed in range(seeds) for fault in FAULTS]
     CASES += [(seed, None) for seed in range(10 * seeds)]

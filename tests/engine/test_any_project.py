@@ -11,6 +11,9 @@ import pytest
 import gpumatrix
 from gpumatrix import engine, errors, matrix, model, store
 
+pytestmark = pytest.mark.all_plugins
+
+
 FILES = {
     "pytest.ini": """
         [pytest]

@@ -9,6 +9,9 @@ import pytest
 
 from tests.projects import is_gone
 
+pytestmark = pytest.mark.all_plugins
+
+
 CONFTEST = """
 import os, builtins
 os.chdir("/")

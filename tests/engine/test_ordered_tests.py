@@ -6,6 +6,9 @@ from gpumatrix.model import Outcome
 from gpumatrix.model.messages import Planned
 from gpumatrix.scheduler.sequences import Sequences
 
+pytestmark = pytest.mark.all_plugins
+
+
 FILES = {
     "pytest.ini": "[pytest]\naddopts = --order-scope=module\nmarkers = incremental\n",
     "test_build.py": """

@@ -22,6 +22,9 @@ from tests.projects import wait_until
 from tests.report.helpers import cli, fetch, served
 from tests.store.samples import add_run, result
 
+pytestmark = pytest.mark.all_plugins
+
+
 NAME = '<img src=x> "é".html'
 FILES = {
     "hardware_matrix.yaml": "version: 1\nsuites: {ops: {artifacts: ['dumps/*.pt']}}",

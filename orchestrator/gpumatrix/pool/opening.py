@@ -13,7 +13,8 @@ from gpumatrix.pool.private import NAME_LABEL, RAY_SETTINGS, REFUSED_MASK, Priva
 if TYPE_CHECKING:
     from gpumatrix.pool.cluster import Cluster
 
-_ALWAYS = {
+#: What the driver sets before it imports ray, for any pool.
+DRIVER_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or, under `uv run`, Ray uploads the current folder
     "RAY_USAGE_STATS_ENABLED": "0",
     # A minute after losing its head node, Ray would end this process with the status of a failure.
@@ -42,7 +43,7 @@ class Pool:
             name = f"simulated-{hardware}"
             name += f"-{len(self._nodes) + 1}" if name in self._nodes else ""
             self._nodes[name] = {SIMULATE_VARIABLE: f"{hardware}={number}"}
-        self._settings = dict(_ALWAYS)
+        self._settings = dict(DRIVER_SETTINGS)
         if address is None:
             self._ray = PrivateRay([{"labels": {NAME_LABEL: name}} for name in self._nodes] or [{}])
             self._settings |= {**RAY_SETTINGS, "no_grpc_proxy": "127.0.0.1"}
