@@ -2,7 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.gate.projects import CLOCK, USE_THE_CLOCK, findings
+
+pytestmark = pytest.mark.all_plugins
+
 
 BENCHMARKS = """
     import os, pytest, clock, costs
