@@ -80,12 +80,12 @@ def graph(title, expr, legend, to, unit="none", span=12):
     return built.line_interpolation(styles.LineInterpolation.STEP_AFTER)
 
 
-def rows(title, expr, to, value, unit="none", red_from=None, span=12):
+def rows(title, expr, to, value, unit="none", red_from=None, span=12, rising=False):
     query = prometheus.Dataquery().expr(expr).instant().format(PromQueryFormat.TABLE)
     tidy = {"excludeByName": {"Time": True}, "renameByName": {"Value": value}}
     built = panel(table, title, query, to, "none", span, 9).filterable(True)
     built.with_transformation(models.DataTransformerConfig(id_val="organize", options=tidy))
-    built.sort_by([common.TableSortByFieldState().display_name(value).desc(True)])
+    built.sort_by([common.TableSortByFieldState().display_name(value).desc(not rising)])
     look = [models.DynamicConfigValue("unit", unit)]
     if red_from is not None:
         look.append(models.DynamicConfigValue("custom.cellOptions", {"type": "color-background"}))
@@ -146,10 +146,11 @@ def board(uid, title, panels, *variables):
 
 def matrix():
     run, by_hardware = link(""), link("", hardware=label("hardware"))
+    failing, listed = link("", outcome="failing"), f"{TARGET}, test, outcome, new, owners"
     ratio = f"max by (variant, hardware) (profile_hardware:gpumatrix_%s:ratio{{{HARDWARE}}})"
     panels = [
-        number("Failing", total("failing_tests", TARGET), link("", outcome="failing"), red_from=1),
-        number("Newly failing", total("new_failures", TARGET), run, red_from=1),
+        number("Failing", total("failing_tests", TARGET), failing, red_from=1),
+        number("Newly failing", total("new_failures", TARGET), link("", new=1), red_from=1),
         number("Stale rules", latest("stale_rules"), link("rules"), red_from=1),
         number("Skipped everywhere", total("tests_skipped_everywhere", "suite", PROFILE), run),
         number(
@@ -167,6 +168,17 @@ def matrix():
             50 * 3600,
         ),
         grid(),
+        rows(
+            "Which tests fail, new failures first",
+            with_variant(f"min by ({listed}) (gpumatrix_failing_test_rank{{{HARDWARE}}})"),
+            link(
+                "test", **{name: column(name) for name in ("suite", "test", "variant", "hardware")}
+            ),
+            "place",
+            span=20,
+            rising=True,
+        ),
+        number("Failing, and not listed", latest("unlisted_failing_tests"), failing).height(9),
         graph(
             "Failing tests over time",
             f"sum by (variant, hardware) ({past('failing_tests', TARGET, HARDWARE)})",
@@ -291,10 +303,54 @@ def health():
     return board("health", "pool and gate health", panels)
 
 
+def minutes():
+    """Two panels are of the chosen profile, and the others of all real runs and gates."""
+    page = link("minutes")
+    every = dashboard.DashboardLink("Open in gpumatrix").url("${pages:raw}/minutes")
+    every.target_blank(True)
+    # An older run has only the time of its devices, in which the queue is not held.
+    held = past("device_time_seconds", "use", f'{PROFILE}, use!="queue"')
+    undivided = f'label_replace(sum({held}), "use", "not_broken_down", "", "")'
+    divided = past("gpu_time_seconds", "use")
+    kernels = f"sum by (kernel) ({latest('kernel_time_seconds', 'kernel, use')})"
+
+    def stack(title, expr, legend, to=every):
+        built = graph(title, f"({expr}) / 60", legend, to, "suffix: min").span_nulls(False)
+        stacking = common.StackingConfig().mode(styles.StackingMode.NORMAL)
+        return built.stacking(stacking).fill_opacity(60)
+
+    def daily(title, metric, by, kind=None):
+        expr = past(f"daily_{metric}_seconds", by, f'kind="{kind}"' if kind else "")
+        return stack(title, expr, " ".join(f"{{{{{name}}}}}" for name in by.split(", ")))
+
+    def figure(title, metric, selector):
+        expr = f"sum({latest(f'daily_gpu_{metric}_seconds', 'kind', selector)}) / 60"
+        return number(title, expr, every, "suffix: min", span=6)
+
+    panels = [
+        figure("Runs, last 24 hours", "held", 'kind="run"'),
+        figure("Gates, last 24 hours", "held", 'kind="gate"'),
+        figure("A policy would have saved", "saving", 'saving="avoidable"'),
+        figure("Reuse saved", "saving", 'saving="reuse_saved"'),
+        stack("Each run of the profile", f"{divided} or on () {undivided}", "{{use}}", page),
+        rows("Costliest kernels of its last run", f"{kernels} / 60", page, "minutes"),
+        daily("Runs of 24 hours, by use", "gpu_time", "use", "run"),
+        daily("Gates of 24 hours, by use", "gpu_time", "use", "gate"),
+        daily("Gates of 24 hours, by step", "gpu_step", "step", "gate"),
+        daily("24 hours, by hardware", "gpu_hardware", "kind, hardware"),
+        daily("Tests' own time in 24 hours, by suite", "test_time", "kind, suite, variant"),
+        daily("Costliest kernels of 24 hours", "kernel_time", "kind, kernel"),
+        daily(
+            "What a policy would save in 24 hours, and reuse saved", "gpu_saving", "kind, saving"
+        ),
+    ]
+    return board("minutes", "GPU minutes", panels)
+
+
 def generate():
     """Each file's name and text."""
     encoder = JSONEncoder(sort_keys=True, indent=1)
-    boards = (matrix, speed, health)
+    boards = (matrix, speed, health, minutes)
     return {f"{make.__name__}.json": encoder.encode(make().build()) + "\n" for make in boards}
 
 

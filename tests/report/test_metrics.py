@@ -11,9 +11,11 @@ from gpumatrix.cli.publish import Outputs, publish
 from gpumatrix.errors import UsageError
 from gpumatrix.metrics import catalogue
 from gpumatrix.metrics.exporter import Exporter
+from gpumatrix.metrics.public_url import PublicUrl
 from gpumatrix.model import Measurement, RunKind
 from gpumatrix.model.owners import Ownership
 from gpumatrix.store import Store
+from gpumatrix.store.labels import LONGEST_LABEL
 from gpumatrix.store.owner_queries import add_owners
 from gpumatrix.text import printable
 from tests.report import scenes
@@ -121,10 +123,12 @@ def test_an_exporter_sees_each_new_run(store):
 def test_every_metric_passes_promtool_and_is_in_the_manual(store, pytestconfig):
     scenes.nightlies(store), scenes.eventful(store), scenes.gate(store), add_running(store)
     scenes.hostile(store)
+    scenes.eventful(store, kind=RunKind.GATE, started=time.time() - 100)
+    scenes.nightlies(store, profile="slower")
     for outcome in ("passed", "failed"):
         run = add_run(store, [result(outcome=outcome)], profile="owned")
         add_owners(store, run.id, [Ownership("unit", "t.py", "@org/team")])
-    text = Exporter().scrape(store)
+    text = Exporter(pages=PublicUrl("http://ci.example.org")).scrape(store)
     subprocess.run([program("promtool"), "check", "metrics"], input=text, check=True)
     names = {f"gpumatrix_{name}" for name in catalogue.METRICS}
     assert {sample.name for sample in Figures(text.decode()).samples} == names
@@ -138,7 +142,7 @@ def test_the_number_and_size_of_series_are_capped(store, monkeypatch):
     monkeypatch.setattr(catalogue, "MOST_BENCHMARKS", 20)
     figures = scrape(store)
     names = {s.labels["benchmark"] for s in figures.samples if "benchmark" in s.labels}
-    assert [len(name) for name in names] == [catalogue.LONGEST_LABEL] * 20
+    assert [len(name) for name in names] == [LONGEST_LABEL] * 20
     assert figures.one("dropped_series") == 10
     monkeypatch.setattr(catalogue, "MOST_SERIES", len(figures.samples) - 5)
     fewer = scrape(store)

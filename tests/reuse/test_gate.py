@@ -65,6 +65,7 @@ def test_with_no_changed_input_no_device_is_leased(repo):
     assert gated.outcomes()["test_mul"] == "passed"  # though no process has seen its marker
     assert "5 of 5 results reused from run 1" in gated.out
     assert "is ours" not in gated.err
+    assert gated.report["run"]["gpu_seconds"]["reuse_saved"] > 0
 
 
 def test_a_changed_function_runs_its_tests_and_not_the_base(repo):

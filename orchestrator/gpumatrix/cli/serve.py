@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gpumatrix.cli import options
+from gpumatrix.errors import UsageError
 
 
 def serve(
@@ -58,10 +59,26 @@ def serve(
             "folder.",
         ),
     ] = None,
+    prometheus_interval: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            help="How often that Prometheus scrapes and checks its alerts, from 0.1 to 120.",
+        ),
+    ] = 10,
+    public_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Where people open these pages, for the links in alerts. $GPUMATRIX_PUBLIC_URL "
+            "can hold it instead. Default: the address that the server listens on.",
+        ),
+    ] = None,
 ) -> None:
     """Serve the web pages and /metrics, read-only."""
     from gpumatrix.metrics import local
     from gpumatrix.metrics.exporter import Exporter
+    from gpumatrix.metrics.public_url import PublicUrl
     from gpumatrix.store import Store
     from gpumatrix.store.location import Location
     from gpumatrix.web.access import Access
@@ -69,15 +86,19 @@ def serve(
     from gpumatrix.web.server import Server
 
     access = Access.choose(host, token_file, no_token)
+    pages, exporter = PublicUrl.choose(public_url), Exporter(simulated)
+    if not 0.1 <= prometheus_interval <= 120:  # Prometheus forgets a sample after five minutes
+        raise UsageError(f"--prometheus-interval {prometheus_interval:g}: not from 0.1 to 120")
     if prometheus:
         local.find_prometheus()
     if prometheus and not prometheus_data and "://" not in store:
         Store.open(store).close()  # its folder, which ignores itself for git, holds the data
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        app = stack.enter_context(contextlib.closing(WebApp(store, Exporter(simulated))))
+        app = stack.enter_context(contextlib.closing(WebApp(store, exporter)))
         waiting = "" if app.store() else " (does not exist yet)"
         server = stack.enter_context(Server(app, access, host, port))
+        exporter.pages = pages or PublicUrl.guess(server.address, host)
         lines = [
             f"pages       http://{server.address}/",
             f"metrics     http://{server.address}/metrics",
@@ -85,7 +106,9 @@ def serve(
         if prometheus:
             data = prometheus_data or local.default_data_folder(store)
             stack.enter_context(
-                local.prometheus(server.address, access.token, prometheus_port, data)
+                local.prometheus(
+                    server.address, access.token, prometheus_port, data, prometheus_interval
+                )
             )
             lines.append(f"Prometheus  http://127.0.0.1:{prometheus_port}/")
             if access.token:

@@ -21,6 +21,7 @@ def openmetrics(store: Store, runs: Iterable[Run]) -> Iterator[str]:
         profile = str(tracks.label(run))
         samples = [
             *figures.of_run(store, run, profile),
+            *figures.owned(store, run, profile),
             *figures.benchmarks(store, run, profile, {}),
         ]
         if run.verdict is Verdict.PASS:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
 from gpumatrix.model import DEFAULT_VARIANT, Target
-from gpumatrix.store.rows import digest, safe
+from gpumatrix.store.labels import label_value
 
 MOST_PROFILES = 20
 MOST_BENCHMARKS = 2_000  # for each profile, counting each target and measurement
 MOST_OWNERS = 200  # for each profile
 MOST_KERNELS = 10  # for each profile
+MOST_LISTED = 500  # for each profile: failing tests, tests of stale rules, and regressions
+MOST_FOR_AN_OWNER = 10  # as many as an alert names
 MOST_SERIES = 30_000
-LONGEST_LABEL = 250
 
 _CELL = "profile suite variant hardware"
 _BENCHMARK = f"{_CELL} benchmark measurement"
+_TEST = "suite variant hardware test owners"
+#: The metrics that name single tests for alerts.
+_LISTS = ("failing_test_rank", "owner_new_failure_rank", "stale_rule_test_rank", "regression_ratio")
 
 #: Each metric's labels and help.
 METRICS = {
@@ -28,6 +32,24 @@ METRICS = {
     "new_failures": (_CELL, "Failures that the run before did not have."),
     "owner_failing_tests": ("profile owner", "Failing results, for each owner that has some."),
     "owner_new_failures": ("profile owner", "New failures, for each owner that has some."),
+    "failing_test_rank": (
+        f"profile {_TEST} outcome new",
+        "A failing test's place in the list, from 1. New failures come first.",
+    ),
+    "unlisted_failing_tests": ("profile", "Failing results that the list has no room for."),
+    "owner_new_failure_rank": (
+        f"profile owner {_TEST} outcome new",
+        "A new failure's place among its owner's first few.",
+    ),
+    "stale_rule_test_rank": (
+        f"profile rule {_TEST}",
+        "The place in the list of a test that passed against a rule.",
+    ),
+    "regression_ratio": (
+        "profile suite variant hardware benchmark owners measurement",
+        "An open regression's time over its baseline's.",
+    ),
+    "pages_url": ("profile url", "Where the pages are: 1 if that was given, 0 for a guess."),
     "test_time_seconds": (_CELL, "Sum of the tests' durations."),
     "tests_skipped_everywhere": ("profile suite", "Tests that were skipped on every hardware."),
     "stale_rules": ("profile", "Rules under which a test passed that should not."),
@@ -61,6 +83,13 @@ METRICS = {
     "recent_gates": ("verdict", "The last 100 gates."),
     "recent_gate_findings": ("kind", "Findings of the last 100 gates."),
     "recent_gate_duration_seconds": ("statistic", "Median and longest of the last 100 gates."),
+    "daily_gpu_held_seconds": ("kind", "How long the last 24 hours' runs held their devices."),
+    "daily_gpu_time_seconds": ("kind use", "The last 24 hours' held time, by use."),
+    "daily_gpu_hardware_seconds": ("kind hardware", "The last 24 hours' held time, by hardware."),
+    "daily_gpu_step_seconds": ("kind step", "The last 24 hours' held time, by a gate's step."),
+    "daily_gpu_saving_seconds": ("kind saving", "What a policy would save, and what reuse saved."),
+    "daily_kernel_time_seconds": ("kind kernel", "The last 24 hours' costliest kernels."),
+    "daily_test_time_seconds": ("kind suite variant", "The last 24 hours' tests' durations."),
     "dropped_series": ("", "Series that a cap left out."),
 }
 
@@ -86,19 +115,16 @@ def target_labels(target: Target) -> tuple[str, ...]:
     return target._replace(variant=variant_label(target.variant))
 
 
-def label_value(text: str) -> str:
-    """Bounded and valid UTF-8; different texts stay different."""
-    if len(text) <= LONGEST_LABEL and text.isprintable():
-        return str(text)
-    return f"{safe(text)[: LONGEST_LABEL - 17]}~{digest(text) % 2**64:016x}"
+def top_owners(counts: Mapping[str, int]) -> list[str]:
+    return sorted(counts, key=lambda owner: (-counts[owner], owner))[:MOST_OWNERS]
 
 
 def capped(samples: Iterable[Sample]) -> list[Sample]:
-    """Within ``MOST_SERIES``; single benchmarks go first, so alerts keep what they need."""
+    """Within ``MOST_SERIES``; benchmarks go first and then lists, so that alerts still fire."""
     samples = list(samples)
     dropped = sum(s.value for s in samples if s.name == "dropped_series")
     kept = [s for s in samples if s.name != "dropped_series"]
-    kept.sort(key=lambda s: s.name.startswith("benchmark_"))
+    kept.sort(key=lambda s: (s.name.startswith("benchmark_"), s.name in _LISTS))
     dropped += len(kept[MOST_SERIES - 1 :])
     return [*kept[: MOST_SERIES - 1], sample("dropped_series", dropped)]
 
@@ -119,10 +145,12 @@ class Families:
 
     @classmethod
     def of(cls, samples: Iterable[Sample]) -> Families:
-        metrics = {name: family(name) for name in METRICS}
+        metrics: dict[str, Metric] = {}
         for name, labels, value in samples:
+            if name not in metrics:
+                metrics[name] = family(name)
             metrics[name].add_sample(metrics[name].name, labels_of(name, labels), value)
-        return cls([metric for metric in metrics.values() if metric.samples])
+        return cls(list(metrics.values()))
 
     def collect(self) -> list[Metric]:
         return self.metrics

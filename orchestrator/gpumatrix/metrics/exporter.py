@@ -7,13 +7,15 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from prometheus_client import generate_latest
 
-from gpumatrix.metrics import catalogue, figures
+from gpumatrix.metrics import catalogue, daily, figures
 from gpumatrix.metrics.catalogue import Families, Sample, sample
+from gpumatrix.metrics.public_url import PublicUrl
 from gpumatrix.model import FindingKind, Run, RunKind, Track, Verdict
-from gpumatrix.store import Store, overview_queries, track_queries
+from gpumatrix.store import Store, overview_queries, spending_queries, track_queries
 from gpumatrix.summary.status import SILENCE_SECONDS, Grid
 from gpumatrix.workflows import history
 
@@ -25,39 +27,59 @@ class Exporter:
 
     content_type = "text/plain; version=0.0.4; charset=utf-8"
 
-    def __init__(self, simulated: bool = False) -> None:
+    def __init__(self, simulated: bool = False, pages: PublicUrl | None = None) -> None:
         """With ``simulated``, such runs appear too, under profiles that end in ":simulated"."""
         self._simulated = simulated
+        #: May be set until the first scrape.
+        self.pages = pages
         self._lock = threading.Lock()
-        # Comparing with earlier runs is the one part that reads single results.
-        self._compared: dict[str, tuple[object, list[Sample]]] = {}
+        self._kept: dict[object, tuple[object, list[Sample]]] = {}
+        self._written: dict[str, tuple[list[Sample], bytes]] = {}
 
     def scrape(self, store: Store | None) -> bytes:
         with self._lock:
-            samples = catalogue.capped(self._samples(store) if store else ())
-        return generate_latest(Families.of(samples))
+            named: dict[str, list[Sample]] = {name: [] for name in catalogue.METRICS}
+            for one in catalogue.capped(self._samples(store) if store else ()):
+                named[one.name].append(one)
+            return b"".join(self._text(name, some) for name, some in named.items() if some)
+
+    def _text(self, name: str, samples: list[Sample]) -> bytes:
+        """Writing takes longer than reading the store, and few metrics change between scrapes."""
+        if name not in self._written or self._written[name][0] != samples:
+            self._written[name] = samples, generate_latest(Families.of(samples))
+        return self._written[name][1]
 
     def _samples(self, store: Store) -> Iterator[Sample]:
         tracks = overview_queries.tracks(store)
         yield from self._progress(store, tracks)
         yield from _gates(store)
+        day = daily.last_day(time.time())
+        yield from self._keep(
+            "daily", spending_queries.version(store, day), daily.spent(store, day)
+        )
         labels = [label for label in tracks.labels if self._simulated or not label.simulated]
         yield sample("dropped_series", len(labels[catalogue.MOST_PROFILES :]))
         for label in labels[: catalogue.MOST_PROFILES]:
-            profile, among = str(label), track_queries.labelled(label, tracks.main_branch)
+            among = track_queries.labelled(label, tracks.main_branch)
             for run in overview_queries.latest(store, among, finished=True):
-                yield from figures.of_run(store, run, profile)
-                yield from figures.last_success(store, run, profile)
-                states = {} if label.partial else history.benchmark_states(store, Track.of(run))
-                yield from figures.benchmarks(store, run, profile, states)
-                if not label.partial:
-                    yield from self._against_earlier(store, run, profile)
+                yield from self._of_profile(store, run, str(label))
 
-    def _against_earlier(self, store: Store, run: Run, profile: str) -> list[Sample]:
+    def _of_profile(self, store: Store, run: Run, profile: str) -> Iterator[Sample]:
+        yield from figures.of_run(store, run, profile)
+        yield from figures.last_success(store, run, profile)
         version = run.id, run.finished, overview_queries.changes(store, run.id)
-        if profile not in self._compared or self._compared[profile][0] != version:
-            self._compared[profile] = version, list(figures.against_earlier(store, run, profile))
-        return self._compared[profile][1]
+        tests = chain(figures.owned(store, run, profile), figures.of_last_run(store, run, profile))
+        yield from self._keep(("tests", profile), version, tests)
+        states = overview_queries.speed_changes(store, run)
+        yield from self._keep(("speed", profile), (version, states), _speed(store, run, profile))
+        if self.pages:
+            yield self.pages.sample(profile)
+
+    def _keep(self, key: object, version: object, samples: Iterator[Sample]) -> list[Sample]:
+        """``samples`` are costly, and are read only if ``version`` is not that of the last call."""
+        if key not in self._kept or self._kept[key][0] != version:
+            self._kept[key] = version, list(samples)
+        return self._kept[key][1]
 
     def _progress(self, store: Store, tracks: track_queries.Tracks) -> Iterator[Sample]:
         running = [
@@ -78,8 +100,13 @@ class Exporter:
         yield from (sample("progress_tests", number, *key) for key, number in tests.items())
 
 
+def _speed(store: Store, run: Run, profile: str) -> Iterator[Sample]:
+    states = history.benchmark_states(store, Track.of(run)) if run.counts_as_history else {}
+    yield from figures.benchmarks(store, run, profile, states)
+
+
 def _gates(store: Store) -> Iterator[Sample]:
-    gates = store.runs(kind=RunKind.GATE, simulated=False, finished=True, limit=_RECENT_GATES)
+    gates = overview_queries.last_gates(store, _RECENT_GATES)
     found = overview_queries.findings_by_run(store, [gate.id for gate in gates])
     for verdict in Verdict:
         yield sample("recent_gates", sum(gate.verdict is verdict for gate in gates), verdict)

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from gpumatrix.metrics import catalogue
+from gpumatrix.metrics import catalogue, listed
 from gpumatrix.metrics.catalogue import Sample, sample, target_labels, variant_label
-from gpumatrix.model import BenchmarkKey, IncidentKind, Outcome, Run, Verdict
+from gpumatrix.model import BAD_OUTCOMES, BenchmarkKey, IncidentKind, Outcome, Run, Verdict
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.store import Store, overview_queries, owner_queries, run_queries, track_queries
 from gpumatrix.store.run_queries import Measured
@@ -26,34 +26,42 @@ _ABSENCES = {
 
 
 def of_run(store: Store, run: Run, profile: str) -> Iterator[Sample]:
-    """What a run says by itself, benchmarks aside."""
+    """What a run says by itself, benchmarks and owners aside."""
     grid = Grid.load(store, run)
     yield from _outcomes(profile, grid)
     yield from _times(profile, run)
-    failing = owner_queries.failing_by_owner(store, run.id, owner_queries.owners(store, run.id))
-    yield from _by_owner("owner_failing_tests", profile, failing)
     yield from _pool(profile, store, run, grid)
 
 
-def against_earlier(store: Store, run: Run, profile: str) -> Iterator[Sample]:
-    summary = history.summarize(store, run.id, most_suggestions=0)
-    if summary is None or not summary.runs:
+def owned(store: Store, run: Run, profile: str) -> Iterator[Sample]:
+    failing = owner_queries.failing_by_owner(store, run.id, owner_queries.owners(store, run.id))
+    yield from _by_owner("owner_failing_tests", profile, failing)
+
+
+def of_last_run(store: Store, run: Run, profile: str) -> Iterator[Sample]:
+    """What only a profile's last run exports: its tests by name, and how it differs from before."""
+    owners = owner_queries.owners(store, run.id)
+    outcomes = [*BAD_OUTCOMES, Outcome.XPASSED]
+    results = list(store.results(run.id, outcomes=outcomes, with_attempts=False))
+    turns = history.newly_failing(store, run)
+    yield from listed.failing(profile, results, {turn.key for turn in turns}, owners)
+    yield from listed.stale(profile, results, owners)
+    if not run.counts_as_history:
         return
     cells = store.counts_by_target(run.id)
-    new = Counter(turn.target for turn in summary.newly_failing)
-    unrun = Counter(one.suite for one in summary.skipped_everywhere)
+    new = Counter(turn.target for turn in turns)
+    unrun = Counter(suite for suite, _ in history.skipped_everywhere(store, run.id))
     for target in cells:
         yield sample("new_failures", new[target], profile, *target_labels(target))
     for suite in dict.fromkeys(target.suite for target in cells):
         yield sample("tests_skipped_everywhere", unrun[suite], profile, suite)
-    owners = owner_queries.owners(store, run.id)
-    owned = (owners.of(turn.suite, turn.test) for turn in summary.newly_failing)
-    yield from _by_owner("owner_new_failures", profile, Counter(chain.from_iterable(owned)))
+    named = (owners.of(turn.suite, turn.test) for turn in turns)
+    yield from _by_owner("owner_new_failures", profile, Counter(chain.from_iterable(named)))
 
 
 def _by_owner(name: str, profile: str, counts: Counter[str]) -> Iterator[Sample]:
-    for owner, number in counts.most_common(catalogue.MOST_OWNERS):
-        yield sample(name, number, profile, owner)
+    for owner in catalogue.top_owners(counts):
+        yield sample(name, counts[owner], profile, owner)
     if len(counts) > catalogue.MOST_OWNERS:
         yield sample("dropped_series", len(counts) - catalogue.MOST_OWNERS)
 
@@ -80,6 +88,9 @@ def benchmarks(store: Store, run: Run, profile: str, states: States) -> Iterator
         yield from (Sample(f"benchmark_{name}", labels, value) for name, value in speeds.items())
     if run.counts_as_history:
         yield from _open_regressions(profile, run, regressed, values)
+    if regressed:
+        owners = owner_queries.owners(store, run.id)
+        yield from listed.regressed(profile, (states[key] for key in regressed), owners)
 
 
 def _open_regressions(

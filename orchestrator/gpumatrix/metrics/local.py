@@ -60,10 +60,12 @@ def default_data_folder(store: str) -> Path:
     return cache / "gpumatrix" / f"prometheus-{hashlib.sha256(store.encode()).hexdigest()[:12]}"
 
 
-def configuration(target: str, token: str | None) -> str:
+def configuration(target: str, token: str | None, interval: float) -> str:
     """The shipped configuration, pointed at one exporter, and quick to show its first figures."""
     config = yaml.safe_load((DASHBOARDS / "prometheus" / "prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "10s", "evaluation_interval": "10s"}
+    config["global"] = dict.fromkeys(
+        ["scrape_interval", "evaluation_interval"], f"{interval * 1000:.0f}ms"
+    )
     config["rule_files"] = ["rules.yml"]
     job = config["scrape_configs"][0]
     job["static_configs"] = [{"targets": [target]}]
@@ -83,11 +85,13 @@ def web_configuration(token: str | None) -> str:
 
 
 @contextmanager
-def prometheus(target: str, token: str | None, port: int, data: Path) -> Iterator[None]:
+def prometheus(
+    target: str, token: str | None, port: int, data: Path, interval: float
+) -> Iterator[None]:
     """Run Prometheus on loopback. Call it from the main thread, which it cannot outlive."""
     with tempfile.TemporaryDirectory(prefix="gpumatrix-prometheus-") as name:
         folder = Path(name)
-        (folder / "prometheus.yml").write_text(configuration(target, token))
+        (folder / "prometheus.yml").write_text(configuration(target, token, interval))
         (folder / "web.yml").write_text(web_configuration(token))
         shutil.copy(DASHBOARDS / "prometheus" / "rules.yml", folder)
         command = [

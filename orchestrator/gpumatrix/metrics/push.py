@@ -14,6 +14,7 @@ from prometheus_client.exposition import basic_auth_handler
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.metrics import catalogue, figures
 from gpumatrix.metrics.catalogue import Families, Sample
+from gpumatrix.metrics.public_url import PublicUrl
 from gpumatrix.model import Run, Track
 from gpumatrix.store import Store
 from gpumatrix.store.location import redact
@@ -30,6 +31,7 @@ class Pushgateway:
     url: str
     user: str | None = None
     password: str | None = field(default=None, repr=False)
+    pages: PublicUrl | None = None
 
     @classmethod
     def parse(cls, text: str) -> Pushgateway:
@@ -41,9 +43,10 @@ class Pushgateway:
         if not valid or "@" in parts.path or parts.query or parts.fragment:
             raise UsageError(f"--pushgateway {redact(text)}: not a URL", "such as http://HOST:9091")
         url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        pages = PublicUrl.choose()
         if parts.username is None:
-            return cls(url)
-        return cls(url, unquote(parts.username), unquote(parts.password or ""))
+            return cls(url, pages=pages)
+        return cls(url, unquote(parts.username), unquote(parts.password or ""), pages)
 
     def push(self, store: Store, run: Run) -> None:
         """Replace the figures of this run's profile, and of no other."""
@@ -51,10 +54,12 @@ class Pushgateway:
         group = {"profile": profile}
         samples = [
             *figures.of_run(store, run, profile),
-            *figures.against_earlier(store, run, profile),
+            *figures.owned(store, run, profile),
+            *figures.of_last_run(store, run, profile),
             *figures.benchmarks(
                 store, run, profile, history.benchmark_states(store, Track.of(run))
             ),
+            *([self.pages.sample(profile)] if self.pages else []),
         ]
         self._put(group, catalogue.capped(samples))
         # A group of its own outlasts failing runs, also those whose store knows no success.

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, or_, select
 
-from gpumatrix.model import Outcome, Run, RunKind, Target, Verdict
+from gpumatrix.model import Outcome, Run, RunKind, Target, Track, Verdict
 from gpumatrix.store import Store, rows, track_queries
 from gpumatrix.store.run_queries import Tally
-from gpumatrix.store.tables import findings, incidents, measurements, planned, runs, tallies
+from gpumatrix.store.tables import findings, incidents, measurements, planned, runs, series, tallies
 
 
 def tracks(store: Store) -> track_queries.Tracks:
@@ -61,6 +61,16 @@ def oldest_first(store: Store, since: float = 0.0) -> Iterator[Run]:
         yield from map(rows.to_run, connection.execute(query))
 
 
+def last_gates(store: Store, limit: int) -> list[Run]:
+    """The last ones on real hardware that have a verdict, with only that and their times."""
+    c = runs.c
+    query = select(c.id, c.verdict, c.started, c.heartbeat, c.finished).order_by(c.id.desc())
+    query = query.where(c.kind == str(RunKind.GATE), ~c.simulated, c.verdict.is_not(None))
+    with store.reading() as connection:
+        found = connection.execute(query.limit(limit)).mappings()
+        return [Run(**{**row, "verdict": Verdict(row["verdict"])}) for row in found]
+
+
 def running(store: Store, alive_since: float) -> list[Run]:
     c = runs.c
     alive = or_(c.heartbeat >= alive_since, c.started >= alive_since)
@@ -75,6 +85,14 @@ def changes(store: Store, run_id: int) -> tuple[int, bool]:
     with store.reading() as connection:
         number, pruned = connection.execute(query).one()
     return number, pruned
+
+
+def speed_changes(store: Store, run: Run) -> set[str]:
+    """A value that differs once the speed series of a run's profile and branch do."""
+    s, track = series.c, Track.of(run)
+    ours = s.profile == rows.safe(track.profile), s.branch == rows.safe(track.branch)
+    with store.reading() as connection:
+        return set(connection.scalars(select(s.state).where(*ours)))
 
 
 def tallies_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, list[Tally]]:

@@ -69,7 +69,8 @@ def costs(store: Store, period: Period) -> Iterator[Cost]:
 def version(store: Store, period: Period) -> set[tuple[int, float]]:
     """A value that differs once the period's runs do."""
     with store.reading() as connection:
-        return set(connection.execute(select(_c.id, _ENDED).where(period.by_time())).tuples())
+        found = connection.execute(select(_c.id, _ENDED).where(period.by_time()))
+        return {(run_id, ended) for run_id, ended in found}
 
 
 def last_ended(store: Store, simulated: bool) -> float | None:

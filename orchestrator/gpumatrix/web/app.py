@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 from gpumatrix.errors import StoreError, UsageError
-from gpumatrix.store import Store, artifacts
+from gpumatrix.store import Store, artifacts, labels
 from gpumatrix.store.versions import NoStoreError
 from gpumatrix.text import printable
-from gpumatrix.web import pool_page, rendering, rules_page, run_pages, speed_pages
+from gpumatrix.web import minutes_page, pool_page, rendering, rules_page, run_pages, speed_pages
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import NoRunsError, Request
 
@@ -26,6 +26,7 @@ PAGES: dict[str, Callable[[Request], Page]] = {
     "/benchmarks": speed_pages.benchmarks,
     "/benchmark": speed_pages.benchmark,
     "/pool": pool_page.pool,
+    "/minutes": minutes_page.minutes,
 }
 _FILES = {
     **{f"/static/{name}": "text/css; charset=utf-8" for name in rendering.STYLES},
@@ -111,6 +112,11 @@ class WebApp:
             raise UsageError("the address is malformed") from None
         if (store := self.store()) is None:
             raise NoRunsError("no store yet")
+        # A link in an alert or in Grafana has only a metric's label, which may be cut short.
+        if "test" in values:
+            values["test"] = labels.test_of(store, values["test"])
+            if "name" in values:
+                values["name"] = labels.measurement_of(store, values["test"], values["name"])
         return Request(store, values)
 
 

@@ -111,10 +111,14 @@ def _line(
     return Line(device, bars, max(1, len(free_from)), attempts, busy / length, bad)
 
 
+def round_step(rough: float) -> float:
+    """A distance between ticks: 1, 2 or 5 times a power of ten, and at least ``rough``."""
+    power = 10.0 ** math.floor(math.log10(rough))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+
+
 def _ticks(length: float) -> list[tuple[float, str]]:
     size, unit = (3600, "h") if length > 4 * 3600 else (60, "min") if length > 300 else (1, "s")
-    rough = length / size / 8
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    step = round_step(length / size / 8)
     marks = [index * step for index in range(int(0.95 * length / size / step) + 1)]
     return [(round(100 * mark * size / length, 2), f"{mark:g} {unit}") for mark in marks]
