@@ -43,6 +43,12 @@ def file_of(test: str) -> str:
     return test.partition("::")[0]
 
 
+def function_of(test: str) -> str:
+    """A node id without its parameters. A bracket in its path stays."""
+    file, separator, name = test.partition("::")
+    return file + separator + name.partition("[")[0]
+
+
 @lru_cache(maxsize=1 << 16)
 def by_number(text: str) -> str:
     """A key that sorts "n=64" before "n=128". A point between digits begins a fraction."""

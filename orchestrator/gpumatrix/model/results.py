@@ -14,6 +14,9 @@ from gpumatrix.model.files import Artifact
 from gpumatrix.model.keys import DEFAULT_VARIANT, ResultKey, Target
 from gpumatrix.model.outcomes import BAD_OUTCOMES, Outcome
 
+#: The key of ``Measurement.extra`` that marks the implementation to hold the others against.
+REFERENCE = "reference"
+
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
@@ -29,6 +32,10 @@ class Measurement:
     flags: tuple[str, ...] = ()  # reasons for doubt: "throttled", "foreign_process"
     extra: Mapping[str, float] = field(default_factory=dict)
     roofline: float | None = None  # share of the hardware's roofline; filled in by the driver
+
+    @property
+    def is_reference(self) -> bool:
+        return self.extra.get(REFERENCE) == 1
 
     @property
     def tflops(self) -> float | None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from gpumatrix.devices.disturbance import disturbances
 from gpumatrix.model import Measurement
+from gpumatrix.model.results import REFERENCE
 from gpumatrix.plugin import torch_device
 
 Function = Callable[[], object]
@@ -48,12 +49,14 @@ class GpuBenchmark:
         name: str = "",
         dtype: str | None = None,
         extra: Mapping[str, float] | None = None,
+        reference: bool = False,
     ) -> Measurement:
         """Time ``fn``, which is called many times and without arguments.
 
         ``flops`` and ``bytes`` are the work of one call, ``dtype`` ("fp8", "bf16") picks the peak
         rate that it is set against, ``name`` tells apart the measurements of one test, and
-        ``extra`` holds numbers to store beside the time.
+        ``extra`` holds numbers to store beside the time. ``reference`` marks the implementation
+        that the kernel's page holds the others against.
         """
         __tracebackhide__ = True
         if not callable(fn):
@@ -63,6 +66,7 @@ class GpuBenchmark:
             )
         flops, bytes = _amount("flops", flops), _amount("bytes", bytes)
         numbers = {str(key): _number(f"extra[{key!r}]", x) for key, x in (extra or {}).items()}
+        numbers |= {REFERENCE: 1.0} if reference else {}
         samples, timer, flags = _sample(fn)
         measurement = Measurement(
             seconds=statistics.median(samples),

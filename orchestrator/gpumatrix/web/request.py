@@ -33,6 +33,13 @@ class Request:
             raise UsageError(f"{key} is {text!r}, not a number")
         return int(text) if text else default
 
+    def named_run(self, key: str) -> Run:
+        run_id = self.number(key)
+        try:
+            return self.store.run(run_id)
+        except UsageError:
+            raise UsageError(f"there is no run {run_id}") from None
+
     @cached_property
     def tracks(self) -> track_queries.Tracks:
         return overview_queries.tracks(self.store)
@@ -59,11 +66,7 @@ class Request:
     def run(self) -> Run:
         """The run that is named; else the last finished one of the most important profile."""
         if self.text("run"):
-            run_id = self.number("run")
-            try:
-                return self.store.run(run_id)
-            except UsageError:
-                raise UsageError(f"there is no run {run_id}") from None
+            return self.named_run("run")
         label = self.text("profile")
         labels = [ProfileLabel.parse(label)] if label else self.labels
         for finished in (True, False):

@@ -12,7 +12,7 @@ from gpumatrix.node.worker.ordering import joined, ordered_links
 from gpumatrix.node.worker.xdist_role import group_of
 from gpumatrix.plugin.marks import gpus_of, is_benchmark, markers_of
 from gpumatrix.plugin.params import params_hash, params_of
-from gpumatrix.text import printable
+from gpumatrix.text import function_of, printable
 
 
 class Collection:
@@ -28,7 +28,7 @@ class Collection:
                 repeat += 1
                 test = f"{name} #{repeat}"
             self._items[test] = item
-            self._cases[_function(test)].append(test)
+            self._cases[function_of(test)].append(test)
 
     def describe(self, dist: str) -> list[Planned]:
         hashes = {test: mark for name in self._cases for mark, test in self._hashes(name).items()}
@@ -69,7 +69,7 @@ class Collection:
 
         Values that are random in each process have no such case, and go by their id.
         """
-        return self._items.get(self._hashes(_function(test)).get(mark, test))
+        return self._items.get(self._hashes(function_of(test)).get(mark, test))
 
     def _hashes(self, function: str) -> dict[int, str]:
         if function not in self._by_hash:
@@ -80,11 +80,6 @@ class Collection:
                 hashes[mark + (repeats[mark] << 32)] = test
                 repeats[mark] += 1
         return self._by_hash[function]
-
-
-def _function(test: str) -> str:
-    file, separator, name = test.partition("::")
-    return file + separator + name.partition("[")[0]
 
 
 def _alone(item: pytest.Item) -> bool:

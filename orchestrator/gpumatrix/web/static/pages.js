@@ -205,17 +205,22 @@ function oneTwoFive(low, high) {
   return ticks.filter((tick) => low <= tick && tick <= high);
 }
 
-for (const element of document.querySelectorAll("[data-chart]")) {
-  const chart = JSON.parse(element.dataset.chart);
-  const make = () => ({ trend, roofline })[chart.kind](element, chart);
-  let plot = make();
-  new ResizeObserver(() => plot.setSize({ width: element.clientWidth, height: plot.height })).observe(element);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
-    plot.destroy();
-    element.replaceChildren();
-    plot = make();
-  });
+// Draws the page's charts of these kinds, and keeps them fitted to its width and colours.
+function mount(kinds) {
+  for (const element of document.querySelectorAll("[data-chart]")) {
+    const chart = JSON.parse(element.dataset.chart);
+    if (!(chart.kind in kinds)) continue;
+    let plot = kinds[chart.kind](element, chart);
+    new ResizeObserver(() => plot.setSize({ width: element.clientWidth, height: plot.height })).observe(element);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+      plot.destroy();
+      element.replaceChildren();
+      plot = kinds[chart.kind](element, chart);
+    });
+  }
 }
+
+mount({ trend, roofline });
 
 for (const button of document.querySelectorAll("[data-copy]")) {
   button.hidden = !navigator.clipboard;
