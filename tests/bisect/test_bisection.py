@@ -1,14 +1,18 @@
 """``gpumatrix bisect`` on real repositories."""
 
-import json
-
 import pytest
 
+from gpumatrix.store import Store
+from gpumatrix.workflows.history import searches
+from tests.bisect.projects import earlier, failed, project
 from tests.gate.projects import CLOCK, USE_THE_CLOCK
+from tests.history.nights import result
+
+pytestmark = pytest.mark.cpu_only
 
 TEST = "test_a.py::test_a"
-MATRIX = {"version": 1, "suites": {"s": {"paths": ["test_a.py"], "setup": "sh build.sh"}}}
-PROJECT = {"hardware_matrix.yaml": json.dumps(MATRIX), "build.sh": "true"}
+PROJECT = project(["test_a.py"])
+CAUSE = "failed: AssertionError: assert N == N + where N = lib.VALUE at assert lib.VALUE == 1"
 CHECK = {"test_a.py": "import lib\ndef test_a(): assert lib.VALUE == 1"}
 
 
@@ -33,6 +37,8 @@ def test_the_breaking_commit_is_found_past_commits_that_do_not_build(repo):
         {},
         {},
     )
+    failure = failed(TEST, CAUSE, on="cpu")
+    earlier(repo, (commits[0], result(TEST, on="cpu")), (commits[-1], failure))
     repo.write({"lib.py": "VALUE = 1  # not committed"})
     before = repo.snapshot()
     ran = repo.bisect(TEST, "--good", commits[0])
@@ -40,11 +46,14 @@ def test_the_breaking_commit_is_found_past_commits_that_do_not_build(repo):
     assert marks(ran, commits)[4] == "skip"
     assert f"This commit broke {TEST} on cpu:\n{commits[2]} step 2" in ran.out
     assert repo.snapshot() == before
+    with Store.open(str(repo.path / ".gpumatrix")) as store:
+        stored = searches.of_failures(store, store.run(2), [failure])
+    assert stored[failure.key].commit.id == commits[2]
 
 
 def test_a_commit_that_cannot_be_tried_stays_a_suspect(repo):
     values = ("VALUE = 1", "syntax error", "VALUE = 2")
-    commits = history(repo, *(CHECK | {"lib.py": value} for value in values))
+    commits = history(repo, *(PROJECT | CHECK | {"lib.py": value} for value in values))
     ran = repo.bisect(TEST, "--good", commits[0])
     assert (ran.code, ran.report["commit"], ran.report["suspects"]) == (3, None, commits[1:]), ran
 
@@ -78,7 +87,7 @@ def test_the_slowing_commit_is_found(repo):
     ],
 )
 def test_ends_that_are_not_what_they_are_said_to_be(repo, values, test, said):
-    commits = history(repo, *(CHECK | {"lib.py": f"VALUE = {value}"} for value in values))
+    commits = history(repo, *(PROJECT | CHECK | {"lib.py": f"VALUE = {n}"} for n in values))
     ran = repo.bisect(test, "--good", commits[0])
     assert (ran.code, ran.report) == (2, None), ran
     assert said in ran.err

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from gpumatrix.workflows.bisect.search import Mark, Search
+from gpumatrix.model.bisections import Mark
+from gpumatrix.workflows.bisect.search import Search
 
 
 def line(length):

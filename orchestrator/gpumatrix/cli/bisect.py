@@ -2,7 +2,8 @@
 
 import dataclasses
 import json as json_format
-from typing import Annotated
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +11,20 @@ from gpumatrix.cli import options, run_options
 from gpumatrix.cli.gate import Budget, check_seconds
 from gpumatrix.errors import GpumatrixError, UsageError
 
+if TYPE_CHECKING:
+    from gpumatrix.engine import Request, Session
+    from gpumatrix.workflows.bisect.bisection import Sought
+    from gpumatrix.workflows.gate.repository import Repository
+
+BisectBudget = Annotated[
+    float | None,
+    typer.Option(
+        "--bisect-budget",
+        metavar="SECONDS",
+        help="The time for finding the commits behind a run's new failures and regressions. "
+        "Default: the profile's. Without either, `run` takes none and `bisect --run` has no limit.",
+    ),
+]
 _SHARED = (
     "address",
     "simulate",
@@ -19,19 +34,26 @@ _SHARED = (
     "priority",
     "wait",
     "max_queue",
+    "store",
 )
 
 
 @run_options.with_shared_options(*_SHARED, "verbose")
 def bisect(
     context: typer.Context,
-    test: Annotated[str, typer.Argument(metavar="TEST [-- PYTEST ARGS]", help="A test's id.")],
+    test: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TEST] [-- PYTEST ARGS]",
+            help="A test's id. It is needed, unless --run is given.",
+        ),
+    ] = None,
     good: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--good", metavar="REV", help="A commit at which the test still passed, or was fast."
         ),
-    ],
+    ] = None,
     bad: Annotated[
         str,
         typer.Option("--bad", metavar="REV", help="A commit at which the test fails, or is slow."),
@@ -62,7 +84,19 @@ def bisect(
         ),
     ] = None,
     budget: Budget = None,
-    store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(
+            "--run",
+            metavar="ID|last",
+            help="Bisect the new failures and regressions of this stored run, instead of one test.",
+        ),
+    ] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option("--profile", metavar="NAME", help="With `--run last`: take this profile's."),
+    ] = None,
+    bisect_budget: BisectBudget = None,
     json: options.JsonFile = None,
 ) -> None:
     """Find the commit that broke or slowed a test. The checkout stays as it is."""
@@ -77,10 +111,12 @@ def bisect(
         print(f"{line} ({one_line(step.reason, 160)})", flush=True)
 
     check_seconds("--budget", budget)
+    check_seconds("--bisect-budget", bisect_budget)
     if json:
         files.check_writable("--json", json)
     request = Request(
-        paths=(test,),
+        paths=(test,) if test else (),
+        profile=profile,
         pytest_args=run_options.pytest_args(context),
         matrix=matrix,
         suites=(suite,) if suite else (),
@@ -88,6 +124,25 @@ def bisect(
         hardware=run_options.names([hardware or ""]),
         **{name: context.params[name] for name in _SHARED},
     )
+    if run is not None:
+        from gpumatrix.cli.self_bisect import stored_run
+
+        if test or good or bad != "HEAD" or hardware or suite or variant or budget is not None:
+            hint = "leave out TEST, --good, --bad, --hardware, --suite, --variant and --budget"
+            raise UsageError("--run takes its tests and their commits from the store", hint)
+        if request.pytest_args:
+            raise UsageError("--run runs the tests as that run did, without pytest's arguments")
+        summary = stored_run(request, run, bisect_budget)
+        if json:
+            searches = [one.as_json() for one in summary.bisections]
+            whole = {"format": 1, "run_id": summary.run_id, "bisections": searches}
+            files.write(json, [json_format.dumps(whole, indent=2), "\n"])
+        return
+    if not (test and good):
+        hint = "`gpumatrix bisect TEST --good REV`, or `gpumatrix bisect --run last`"
+        raise UsageError("give a test and --good, or else --run", hint)
+    if profile or bisect_budget is not None:
+        raise UsageError("--profile and --bisect-budget belong to --run")
     repository = Repository.around(request.root)
     ends = repository.resolve(good, "--good"), repository.resolve(bad, "--bad")
     repository.between(*ends)
@@ -98,7 +153,8 @@ def bisect(
         hint = f"choose one of {', '.join(session.variants)}"
         raise UsageError("--variant: a bisection runs in one variant", hint)
     with session:
-        answer = Bisection(session, repository, test, budget, show).run(*ends)
+        bisection = Bisection(session, repository, test, budget, show)
+        answer = bisection.run(*ends)
     found = answer.suspects[0] if len(answer.suspects) == 1 else None
     if json:
         document = {"format": 1, "commit": found, **dataclasses.asdict(answer)}
@@ -109,3 +165,26 @@ def bisect(
     if found is None:
         raise GpumatrixError(f"some commits could not be tried; one of these {what}:\n{commits}")
     print(f"\nThis commit {what}:\n{commits}")
+    _keep(request, repository, bisection.sought, found)
+
+
+def budget_of(session: "Session", given: float | None) -> float | None:
+    """What ``--bisect-budget`` gives, or else the profile."""
+    profile = session.matrix.profiles.get(session.request.profile or "")
+    return profile.bisect_budget if profile and given is None else given
+
+
+def _keep(request: "Request", repository: "Repository", sought: "Sought", commit: str) -> None:
+    """The answer stands without a store, so none is made, and a broken one is only a warning."""
+    from gpumatrix.store import Store
+    from gpumatrix.store.versions import NoStoreError
+    from gpumatrix.workflows.bisect.by_hand import keep
+
+    try:
+        with Store.open(request.store_location, create=False) as store:
+            for run_id in keep(store, repository, sought, commit):
+                print(f"It is stored with run {run_id}.")
+    except NoStoreError:
+        pass
+    except GpumatrixError as error:
+        print(f"warning: the commit is not stored: {error}", file=sys.stderr)

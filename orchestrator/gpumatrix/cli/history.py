@@ -83,6 +83,7 @@ def history(
         if summary is None:
             hint = f"`gpumatrix report` shows a {chosen.kind}'s results"
             raise UsageError(f"run {run} is a {chosen.kind}, which history leaves out", hint)
+        summary = api.with_searches(opened, chosen, summary)
         series = list(api.benchmark_states(opened, Track.of(chosen)).values())
     limit = None if everything else 10
     print(_headline(chosen, summary, len(series)), end="\n\n")

@@ -93,7 +93,8 @@ class _Reports:
 
     @cached_property
     def _history(self) -> history.Summary | None:
-        return compose.history_of(self._store, self._run)
+        past = compose.history_of(self._store, self._run)
+        return past and history.with_searches(self._store, self._run, past)
 
     def print(self, console: Console) -> None:
         terminal.print_summary(

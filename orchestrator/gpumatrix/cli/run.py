@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from gpumatrix.cli import run_options
+from gpumatrix.cli.bisect import BisectBudget, budget_of
+from gpumatrix.cli.gate import check_seconds
 
 
 @run_options.with_shared_options()
@@ -28,6 +30,7 @@ def run(
             help="Note what each test depends on, for `gate --reuse`. Default: the profile's.",
         ),
     ] = None,
+    bisect_budget: BisectBudget = None,
     live: Annotated[
         bool, typer.Option("-s", help="Show what the tests print, as they print it.")
     ] = False,
@@ -37,6 +40,7 @@ def run(
     from gpumatrix.engine.resume import find_run
     from gpumatrix.report.progress import progress_for
 
+    check_seconds("--bisect-budget", bisect_budget)
     request = run_options.request_from(context)
     if live:
         request = dataclasses.replace(request, pytest_args=(*request.pytest_args, "-s"))
@@ -49,4 +53,9 @@ def run(
         outputs = run_options.outputs_from(context)
         finished = session.execute(job)
         code = run_options.conclude_job(session, finished, outputs)
+        budget = budget_of(session, bisect_budget)
+        if budget and not finished.interrupted:
+            from gpumatrix.cli.self_bisect import after_run
+
+            after_run(session, finished, budget, outputs)
     raise typer.Exit(code)

@@ -101,5 +101,6 @@ class Job:
     hunt_seconds: float | None = None
     #: Whether to stop at the first result that fails the run, or at the first that this accepts.
     fail_fast: bool | Callable[[Result], bool] | None = None
+    deadline: float | None = None  # by ``time.monotonic``; what has not ended by then is not run
     exclusive: bool = False  # each test alone on its device
     resume: int | None = None  # a stored run: what it lacks is run, and added to it

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 
@@ -74,8 +75,14 @@ class RulePolicy:
             None
         )
         self.rootdirs: dict[str, str] = {}
-        #: Set once the run should stop.
-        self.stop_reason: str | None = None
+        self._stop_reason: str | None = None
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Set once the run should stop."""
+        deadline = self._job.deadline
+        is_late = deadline is not None and time.monotonic() >= deadline
+        return "its time was up" if is_late else self._stop_reason
 
     def select(self, target: Target, collected: Collected, facts: Facts | None) -> Selection:
         facts = self._facts[target] = facts or self._facts_of(target)
@@ -152,9 +159,9 @@ class RulePolicy:
         self._failures += 1
         stops = self._job.fail_fast
         if stops(result) if callable(stops) else stops:
-            self.stop_reason = "the run stopped at its first failure (--fail-fast)"
+            self._stop_reason = "the run stopped at its first failure (--fail-fast)"
         elif self._failures == self._maxfail:
-            self.stop_reason = f"the run stopped, as pytest's --maxfail={self._maxfail} asks"
+            self._stop_reason = f"the run stopped, as pytest's --maxfail={self._maxfail} asks"
 
     def _facts_of(self, target: Target) -> Facts:
         return self._facts.get(target) or self._hardware(target.hardware).facts().on(target)

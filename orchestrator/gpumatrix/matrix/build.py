@@ -132,6 +132,7 @@ class _Builder:
             record_inputs=bool(entry.record_inputs),
             repeat=entry.repeat or defaults.REPEAT,
             check_budget=entry.check_budget,
+            bisect_budget=entry.bisect_budget,
             compile_for=self._hardware_names((*place, "compile_for"), entry.compile_for),
         )
 

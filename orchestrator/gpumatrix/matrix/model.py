@@ -79,6 +79,7 @@ class Profile:
     record_inputs: bool = False
     repeat: int = defaults.REPEAT  # further runs of the tests nearest a change
     check_budget: float | None = None  # GPU seconds for each built-in variant on each hardware
+    bisect_budget: float | None = None  # seconds for the commits behind what is new in a run
     compile_for: tuple[str, ...] = ()  # for a gate: hardware to compile the changed kernels for
 
 

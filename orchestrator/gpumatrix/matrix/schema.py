@@ -119,6 +119,10 @@ class ProfileEntry(_Section):
     check_budget: v.Seconds = _key(
         "The GPU time for each built-in variant on each kind of hardware. Default: no limit."
     )
+    bisect_budget: v.Seconds = _key(
+        "The time after a run for finding the commits behind its new failures and regressions. "
+        "Default: none."
+    )
     compile_for: v.Names = _key("For a gate: hardware to compile the changed kernels for.")
 
 

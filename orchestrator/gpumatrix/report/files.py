@@ -20,14 +20,14 @@ def check_writable(flag: str, path: Path) -> None:
         raise UsageError(f"{flag} {path}: is a folder", "name a file")
     if nearest != path.absolute() and not nearest.is_dir():
         raise UsageError(f"{flag} {path}: {nearest} is not a folder")
-    folder = nearest if nearest.is_dir() or _is_stream(path) else nearest.resolve().parent
+    folder = nearest if nearest.is_dir() or is_stream(path) else nearest.resolve().parent
     if not os.access(folder, os.W_OK):
         raise UsageError(f"{flag} {path}: {folder} cannot be written")
 
 
 def write(path: Path, pieces: Iterable[str]) -> None:
     try:
-        if _is_stream(path):
+        if is_stream(path):
             _write(path, pieces, "a")
             return
         target = path.resolve()
@@ -44,7 +44,7 @@ def write(path: Path, pieces: Iterable[str]) -> None:
         raise GpumatrixError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """Such as /dev/stdout or a pipe, which must not be replaced."""
     named = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     return path.exists() and (named or not path.is_file())

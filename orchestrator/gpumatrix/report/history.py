@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpumatrix.analysis.history import Change, Series
 from gpumatrix.model import DEFAULT_VARIANT
+from gpumatrix.model.bisections import CommitSearch
 from gpumatrix.report.markdown import fenced
+from gpumatrix.summary.bisections import finding
 from gpumatrix.summary.wording import duration, one_line
 from gpumatrix.text import count, printable
 from gpumatrix.workflows.history.outcomes import Turn
@@ -38,6 +40,7 @@ def _sections(summary: Summary | None, limit: int | None) -> Iterator[tuple[str,
         "Newly failing": _turns(summary.newly_failing),
         "Newly fixed": _turns(summary.newly_fixed),
         "Open speed regressions": [_regression(one) for one in summary.regressions],
+        "Bisected": _bisected(summary.bisections, limit),
         "Slow in this run, not yet confirmed": [
             _line(f"{_where(one)}: {_shift(one.level, one.seconds)}") for one in summary.unconfirmed
         ],
@@ -87,6 +90,19 @@ def _turns(turns: Iterable[Turn]) -> list[str]:
         _line(f"{test} on {', '.join(dict.fromkeys(hardware))}: {detail}")
         for (test, detail), hardware in grouped.items()
     ]
+
+
+def _bisected(searches: Iterable[CommitSearch], limit: int | None) -> list[str]:
+    """Named commits first, each with its tests."""
+    grouped: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for one in sorted(searches, key=lambda one: one.commit is None):
+        label = f"{one.test} ({one.name})" if one.name else one.test
+        grouped[finding(one)][label].append(one.target.place)
+    entries = []
+    for found, tests in grouped.items():
+        lines = [_line(f"{test} on {', '.join(places)}", 4) for test, places in tests.items()]
+        entries.append("\n".join([_line(found), *_limited(lines, limit, 4)]))
+    return entries
 
 
 def _where(series: Series) -> str:

@@ -141,7 +141,7 @@ def uncollected(connection: Connection, run_id: int, keys: Iterable[ResultKey]) 
     """
     inside: dict[ResultKey, list[ResultKey]] = defaultdict(list)
     for key in keys:
-        for parent in _parents(key.test):
+        for parent in parents_of(key.test):
             inside[ResultKey(key.target, parent)].append(key)
     digests = {rows.test_digest(target.suite, test, target.variant) for target, test in inside}
     return {
@@ -152,7 +152,8 @@ def uncollected(connection: Connection, run_id: int, keys: Iterable[ResultKey]) 
     }
 
 
-def _parents(test: str) -> Iterator[str]:
+def parents_of(test: str) -> Iterator[str]:
+    """The ids of all that can go wrong as a whole, and so keep the test from running."""
     yield COMMAND
     file, *names = test.split("::")
     yield from ("::".join([file, *names[:depth]]) for depth in range(len(names)))

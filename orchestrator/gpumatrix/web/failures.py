@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpumatrix.model import Finding, FindingKind, Result, ResultKey, Run, RunKind
+from gpumatrix.model import Finding, FindingKind, Result, ResultKey, Run, RunKind, Track
+from gpumatrix.model.bisections import CommitSearch
 from gpumatrix.model.masking import mask
 from gpumatrix.model.owners import Owners
 from gpumatrix.store import Store, gate_queries, owner_queries
@@ -16,6 +17,7 @@ from gpumatrix.summary.run import SectionKind, Summary
 from gpumatrix.text import by_number
 from gpumatrix.web import cells
 from gpumatrix.workflows import history
+from gpumatrix.workflows.history import searches
 from gpumatrix.workflows.history.outcomes import Turn
 from gpumatrix.workflows.history.streaks import Streak, streaks
 from gpumatrix.workflows.history.summary import WINDOW
@@ -31,6 +33,7 @@ class News:
     def __init__(self, store: Store, run: Run, past: history.Summary | None = None) -> None:
         self._store, self._run = store, run
         self._turns = past.newly_failing if past else history.newly_failing(store, run)
+        self._regressions = past.regressions if past else ()
         self._findings = store.findings(run.id) if run.kind is RunKind.GATE else []
         blamed = (one.key for one in self._findings if one.kind is FindingKind.NEW_FAILURE)
         self.keys = {*(turn.key for turn in self._turns), *blamed}
@@ -43,7 +46,8 @@ class News:
             findings[finding.key].append(finding)
         failing = [result for result in results if result.fails_run][:_MOST_STREAKS]
         owners = owner_queries.owners(store, run.id) if failing else Owners()
-        return Remarks(self.keys, streaks(store, run, failing, reach), owners, dict(findings))
+        past, found = streaks(store, run, failing, reach), searches.of_failures(store, run, failing)
+        return Remarks(self.keys, past, owners, dict(findings), found)
 
     def values(self, summary: Summary, rows: Sequence[Row]) -> dict[str, Any]:
         """For a page that shows a run's summary and some of its tests."""
@@ -58,6 +62,7 @@ class News:
             "new_groups": [NewGroup.of(group) for group in groups[:_MOST_GROUPS]],
             "new_groups_left_out": len(groups[_MOST_GROUPS:]),
             "remarks": self.beside(results),
+            "slowdowns": searches.of_changes(store, Track.of(run), self._regressions),
             "cells": cells.cells_of(store, run, self._findings),
         }
 
@@ -68,6 +73,7 @@ class Remarks:
     streaks: Mapping[ResultKey, Streak]
     owners: Owners
     findings: Mapping[ResultKey, Sequence[Finding]]
+    bisections: Mapping[ResultKey, CommitSearch]
 
 
 @dataclass(frozen=True)

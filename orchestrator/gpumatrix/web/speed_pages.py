@@ -27,6 +27,7 @@ from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
 from gpumatrix.web.run_pages import by_place, known_test
 from gpumatrix.workflows import history
+from gpumatrix.workflows.history import searches
 
 PAGE_SIZE = 200
 _LOOKED_BACK = 30
@@ -146,6 +147,7 @@ def benchmark(request: Request) -> Page:
         "names": names,
         "shown": shown,
         "states": states,
+        "slowdowns": searches.of_changes(store, track, states.values()),
         "fastest": min(p.measurement.seconds for p in shown.values()),
         "trends": {
             t.place: _trend(points, states.get(t), accepted[t]) for t, points in timings.items()

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gpumatrix.analysis.compare import same_failure, summary
-from gpumatrix.analysis.timing import LOOKS, Pair, estimate
-from gpumatrix.analysis.timing_rounds import Benchmark, Rounds, describe, pair_of
+from gpumatrix.analysis.compare import summary
+from gpumatrix.analysis.timing_rounds import Benchmark, describe
 from gpumatrix.engine import Session
 from gpumatrix.engine.git import GitError
 from gpumatrix.errors import GpumatrixError, UsageError
-from gpumatrix.model import BAD_OUTCOMES, DEFAULT_VARIANT, Outcome, Result, Target, Verdict
+from gpumatrix.model import (
+    BAD_OUTCOMES,
+    DEFAULT_VARIANT,
+    Result,
+    ResultKey,
+    Target,
+    Verdict,
+)
+from gpumatrix.model.bisections import Mark, Symptom
 from gpumatrix.model.findings import Speed
 from gpumatrix.text import first_line
-from gpumatrix.workflows.bisect.search import Mark, Search
+from gpumatrix.workflows.bisect import judging
+from gpumatrix.workflows.bisect.bisector import Trial
+from gpumatrix.workflows.bisect.search import Search
 from gpumatrix.workflows.gate.repository import Repository
 from gpumatrix.workflows.gate.sampling import Sampler, devices_for, sample_of
-from gpumatrix.workflows.gate.tree import Tree, exported
-
-_STEP_RISK = 0.002  # at each look; one wrong step loses the commit for good
-_FEWEST_PAIRS = 4
+from gpumatrix.workflows.gate.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,21 @@ class Answer:
     test: str
     hardware: str = ""
     simulated: bool = False
-    kind: str = "failure"  # or "slowdown"
+    kind: Symptom = Symptom.FAILURE
     steps: list[Step] = field(default_factory=list)
     #: One commit, or several if some could not be tried.
     suspects: list[str] = field(default_factory=list)
     variant: str = DEFAULT_VARIANT
+
+
+class Sought(NamedTuple):
+    """What is wrong at the bad commit, in the terms of a ``CommitSearch``."""
+
+    key: ResultKey
+    kind: Symptom
+    cause: str
+    name: str
+    simulated: bool
 
 
 class _CannotTellError(Exception):
@@ -71,7 +87,7 @@ class Bisection:
             while (commit := search.next()) is not None:
                 try:
                     with self._tree(commit) as tree:
-                        mark, reason = judge(tree)
+                        mark, reason, *_ = judge(tree)
                 except (_CannotTellError, GitError) as error:
                     mark, reason = Mark.SKIP, first_line(str(error))
                 self._step(commit, mark, reason)
@@ -79,17 +95,18 @@ class Bisection:
         self._answer.suspects = search.suspects
         return self._answer
 
-    @contextlib.contextmanager
-    def _tree(self, commit: str) -> Iterator[Tree]:
-        with exported(self._session, self._repository, commit) as tree:
-            # A rule that was written since must not hide the failure that it is about.
-            matrix = dataclasses.replace(tree.matrix, rules=())
-            # A commit from before the variant is tried in the checkout's.
-            variants = tree.variants or self._session.variants
-            tree.job = dataclasses.replace(tree.job, matrix=matrix, variants=variants)
-            yield tree
+    @property
+    def sought(self) -> Sought:
+        """Known once it has run."""
+        assert self._symptom is not None
+        kind = self._answer.kind
+        name = self._benchmark.name if kind is Symptom.SLOWDOWN else ""
+        return Sought(self._symptom.key, kind, self._symptom.cause, name, self._answer.simulated)
 
-    def _begin(self, bad: str) -> Callable[[Tree], tuple[Mark, str]]:
+    def _tree(self, commit: str) -> contextlib.AbstractContextManager[Tree]:
+        return judging.without_rules(self._session, self._repository, commit)
+
+    def _begin(self, bad: str) -> Callable[[Tree], Trial]:
         """Check both ends, and return what judges the commits between them."""
         with self._tree(bad) as tree:
             self._symptom = symptom = self._at_an_end(tree, "--bad")
@@ -159,17 +176,12 @@ class Bisection:
             raise UsageError("--hardware: a bisection runs on one kind of hardware", hint)
         return kinds[0]
 
-    def _by_failure(self, tree: Tree) -> tuple[Mark, str]:
+    def _by_failure(self, tree: Tree) -> Trial:
         result = self._result(tree)
         assert self._symptom is not None
         if result is None:
-            return Mark.GOOD, "no such test yet"
-        if result.outcome in (Outcome.PASSED, Outcome.XPASSED, Outcome.FLAKY):
-            return Mark.GOOD, result.outcome
-        if same_failure(result, self._symptom, numbers=False):
-            return Mark.BAD, summary(result)
-        how = "goes wrong in another way" if result.outcome in BAD_OUTCOMES else result.outcome
-        return Mark.SKIP, f"{how}: {summary(result)}"
+            return Trial(Mark.GOOD, "no such test yet")
+        return judging.by_failure(result, self._symptom)
 
     def _measure_ends(self, bad: Tree, result: Result) -> None:
         matrix, wanted = self._session.matrix, list(sample_of(result))
@@ -178,54 +190,30 @@ class Bisection:
         self._devices = devices_for(self._session, result, gpus)
         facts = result.facts.on(result.target)
         thresholds = dict.fromkeys(wanted, matrix.threshold_for(result.test, facts))
-        rounds = Rounds(thresholds, matrix.gate.alpha / len(wanted))
         sampler = Sampler(self._session, self._devices, self._good.job, bad.job)
-        for samples in sampler.rounds(wanted, self._budget):
-            rounds.add(*samples)
-            wanted[:] = rounds.open
-        comparisons = rounds.comparisons(result.hardware)
+        comparisons = judging.compare_ends(sampler, thresholds, matrix.gate.alpha, self._budget)
         if not comparisons:
-            raise UsageError(f"--good {self._good.short} cannot be timed: {_why_not(sampler)}")
+            why = judging.why_untimed(sampler)
+            raise UsageError(f"--good {self._good.short} cannot be timed: {why}")
         worst = max(comparisons, key=lambda each: (each.verdict == Speed.SLOWER, each.ratio))
         if worst.verdict != Speed.SLOWER:
             raise UsageError(
                 f"--bad {bad.short}: the test passes, and is not measurably slower than at "
                 f"--good {self._good.short}: {describe(worst)}"
             )
-        self._answer.kind = "slowdown"
+        self._answer.kind = Symptom.SLOWDOWN
         self._benchmark = Benchmark(worst.suite, worst.test, worst.name, worst.variant)
-        self._halfway = math.log(worst.ratio) / 2
+        self._ratio = worst.ratio
         self._step(bad.commit, Mark.BAD, describe(worst))
 
-    def _by_speed(self, tree: Tree) -> tuple[Mark, str]:
-        """Bad is more than halfway from the good commit's time to the bad one's."""
-        key, pairs = self._benchmark, list[Pair]()
+    def _by_speed(self, tree: Tree) -> Trial:
+        key = self._benchmark
         if key.suite not in tree.suites:
-            return Mark.SKIP, "no such test"
+            return Trial(Mark.SKIP, "no such test")
         sampler = Sampler(self._session, self._devices, self._good.job, tree.job)
-        for number, (base, head) in enumerate(sampler.rounds([key], self._budget), 1):
-            pairs += filter(None, [pair_of(base.get(key), head.get(key))])
-            if number - len(pairs) >= 2:
-                return Mark.SKIP, _why_not(sampler)
-            if len(pairs) >= _FEWEST_PAIRS and len(pairs) in LOOKS:
-                found = estimate(pairs)
-                distance = found.centre - self._halfway
-                if abs(distance) > found.margin(_STEP_RISK) or len(pairs) == LOOKS[-1]:
-                    break
-        if not pairs:
-            return Mark.SKIP, _why_not(sampler)
-        found = estimate(pairs)
-        sure = abs(found.centre - self._halfway) > found.margin(_STEP_RISK)
-        reason = f"{math.expm1(found.centre):+.1%} against --good, {found.pairs} pairs"
-        mark = Mark.BAD if found.centre > self._halfway else Mark.GOOD
-        return (mark, reason) if sure else (Mark.SKIP, f"too close to call: {reason}")
+        return judging.by_speed(sampler, {key: self._ratio}, self._budget)[key]
 
     def _step(self, commit: str, mark: Mark, reason: str) -> None:
         step = Step(commit, self._repository.subject(commit), mark, str(reason))
         self._answer.steps.append(step)
         self._on_step(step)
-
-
-def _why_not(sampler: Sampler) -> str:
-    reasons = [*(incident.message for incident in sampler.incidents), *sampler.failures.values()]
-    return first_line(reasons[0]) if reasons else "no such benchmark"

@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import StrEnum
 
-
-class Mark(StrEnum):
-    GOOD = "good"
-    BAD = "bad"
-    SKIP = "skip"  # it does not build, or cannot tell for another reason
+from gpumatrix.model.bisections import Mark
 
 
 class Search:

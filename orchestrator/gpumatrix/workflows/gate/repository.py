@@ -9,8 +9,11 @@ from pathlib import Path
 
 from gpumatrix.engine.git import GitError, git
 from gpumatrix.errors import UsageError
+from gpumatrix.model.bisections import Commit
+from gpumatrix.text import printable
 
-_DEEPEN = "run `git fetch --unshallow`; in GitHub Actions, give actions/checkout `fetch-depth: 0`"
+DEEPEN = "run `git fetch --unshallow`; in GitHub Actions, give actions/checkout `fetch-depth: 0`"
+_LONGEST_TEXT = 200
 _SUBMODULE_MODE = "160000"
 _PLAIN_CHECKOUT = ("sparseCheckout=false", "splitIndex=false", "fsmonitor=false")
 
@@ -37,8 +40,8 @@ class Repository:
             return commit
         if self._ask("rev-parse", "--verify", f"refs/remotes/origin/{revision}"):
             hint = f"did you mean origin/{revision}?"
-        elif self._is_shallow():
-            hint = f"this is a shallow clone: {_DEEPEN}"
+        elif self.is_shallow():
+            hint = f"this is a shallow clone: {DEEPEN}"
         elif not self._ask("rev-parse", "--verify", "HEAD"):
             hint = "this repository has no commit yet"
         else:
@@ -49,10 +52,10 @@ class Repository:
         other = self.resolve(revision, "--base")
         if base := self._ask("merge-base", other, self.resolve("HEAD", "the checkout")):
             return base
-        if self._is_shallow():
+        if self.is_shallow():
             raise UsageError(
                 f"--base: this shallow clone does not reach the merge base with {revision!r}",
-                _DEEPEN,
+                DEEPEN,
             )
         raise UsageError(f"--base: {revision!r} and HEAD have no commit in common")
 
@@ -61,7 +64,7 @@ class Repository:
         if self._ask("merge-base", good, bad) != good or good == bad:
             raise UsageError(
                 f"--good {good[:10]} is not an earlier commit in the history of --bad {bad[:10]}",
-                f"this is a shallow clone: {_DEEPEN}" if self._is_shallow() else None,
+                f"this is a shallow clone: {DEEPEN}" if self.is_shallow() else None,
             )
         listing = git(self.top, "rev-list", "--parents", "--topo-order", bad, f"^{good}", "--")
         rows = [line.split() for line in reversed(listing.splitlines())]
@@ -69,6 +72,13 @@ class Repository:
 
     def subject(self, commit: str) -> str:
         return git(self.top, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+
+    def describe(self, commit: str) -> Commit:
+        """With its subject and its author as printable text of a bounded length."""
+        shown = git(
+            self.top, "log", "-1", "--no-show-signature", "--format=%s%x00%aN", commit, "--"
+        )
+        return Commit(commit, *(printable(part[:_LONGEST_TEXT]) for part in shown.split("\0", 1)))
 
     def ignores(self, path: Path) -> bool:
         return self._ask("check-ignore", "--", str(path)) is not None
@@ -133,7 +143,7 @@ class Repository:
     def _common_folder(self) -> Path:
         return (self.top / git(self.top, "rev-parse", "--git-common-dir")).resolve()
 
-    def _is_shallow(self) -> bool:
+    def is_shallow(self) -> bool:
         return self._ask("rev-parse", "--is-shallow-repository") == "true"
 
     def _ask(self, *arguments: str) -> str | None:

@@ -47,6 +47,7 @@ def devices_for(session: Session, result: Result, gpus: int) -> list[Device]:
 class Sampler:
     def __init__(self, session: Session, devices: Sequence[Device], base: Job, head: Job) -> None:
         self._session, self._devices = session, devices
+        self.hardware = devices[0].hardware
         self._sides = {"base": base, "head": head}
         #: Why a side last gave no time.
         self.failures: dict[ResultKey, str] = {}
@@ -65,7 +66,7 @@ class Sampler:
             number += 1
 
     def _measure(self, side: str, wanted: Collection[Benchmark]) -> Sample:
-        hardware = self._devices[0].hardware
+        hardware = self.hardware
         job = dataclasses.replace(
             self._sides[side],
             only=by_target(each.on(hardware) for each in wanted),

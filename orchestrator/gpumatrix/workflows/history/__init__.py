@@ -3,6 +3,7 @@
 from gpumatrix.analysis.history import Change, Series
 from gpumatrix.engine.series import accept, benchmark_states, series, update
 from gpumatrix.workflows.history.regressions import still_open
+from gpumatrix.workflows.history.searches import with_searches
 from gpumatrix.workflows.history.summary import (
     Summary,
     latest_run,
@@ -24,4 +25,5 @@ __all__ = [
     "still_open",
     "summarize",
     "update",
+    "with_searches",
 ]

@@ -16,7 +16,7 @@ from gpumatrix.store import history_queries as queries
 from gpumatrix.text import file_of, first_line
 
 _Key = tuple[int, str]  # a test's id in the store, and the hardware
-_GOOD = (Outcome.PASSED, Outcome.FLAKY, Outcome.XPASSED)
+PASSES = (Outcome.PASSED, Outcome.FLAKY, Outcome.XPASSED)
 _NOT_EXECUTED = (Outcome.SKIPPED, Outcome.NOT_RUN)
 
 
@@ -121,7 +121,7 @@ class Window:
             has_run = was.test == COMMAND and was.target in self._counts[self._run_id]
             back = has_run or was.key in collected
             outcome = now.get(key, Outcome.PASSED if back else Outcome.NOT_RUN)
-            if outcome in _GOOD:
+            if outcome in PASSES:
                 fixed.append(_turn(was, outcome, previous, run_id))
         return fixed
 

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from gpumatrix.analysis.history import Series
 from gpumatrix.errors import UsageError
 from gpumatrix.model import Run, RunKind, Track
+from gpumatrix.model.bisections import CommitSearch
 from gpumatrix.store import Store, series_queries, track_queries
 from gpumatrix.store import history_queries as queries
 from gpumatrix.workflows.history import rule_maintenance
@@ -34,10 +35,11 @@ class Summary:
     skipped_everywhere: Sequence[Unrun] = ()
     stale_rules: Sequence[rule_maintenance.StaleRule] = ()
     suggestions: Sequence[rule_maintenance.Suggestion] = ()
+    bisections: Sequence[CommitSearch] = ()  # filled in by ``with_searches``
 
     def as_json(self) -> dict[str, Any]:
-        speeds = ("regressions", "unconfirmed", "changed")
-        return asdict(self) | {key: [one.as_json() for one in getattr(self, key)] for key in speeds}
+        own = ("regressions", "unconfirmed", "changed", "bisections")
+        return asdict(self) | {key: [one.as_json() for one in getattr(self, key)] for key in own}
 
 
 def latest_run(
