@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpumatrix import defaults
+from gpumatrix.engine.importing import Importing
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.recorders import JobContext, Recorder
 from gpumatrix.engine.request import Request
@@ -66,6 +67,8 @@ class _TargetState:
 class Compiling(Recorder):
     """Records what a job's tests compile, compiles ahead, and holds leases back meanwhile.
 
+    A lease also waits for what its node is ``importing``.
+
     Nothing here can change an outcome: a test compiles for itself whatever it does not find.
     """
 
@@ -78,7 +81,9 @@ class Compiling(Recorder):
         durations: Callable[[Target], Mapping[str, float]],
         done: Mapping[Target, Collection[str]],
         covered: Covered,
+        importing: Importing,
     ) -> None:
+        self._importing = importing
         self._context, self._pool, self._launch_of = context, pool, launch_of
         self._durations, self._done, self._covered = durations, done, covered
         self._mode = checked_mode(context.request)
@@ -125,8 +130,10 @@ class Compiling(Recorder):
             if state.target.hardware == device.hardware and device.node not in state.users:
                 self._add_user(state, device)
         held = device.id in self._pool.leased
-        if self._mode is CompileAhead.BEFORE and not held and self._awaited(device):
-            self._put_off[device.id] = (device, acquire, now + defaults.LONGEST_COMPILE_WAIT)
+        if self._mode is CompileAhead.BEFORE and not held:
+            self._importing.ask(device)
+            if not self._is_ready(device):
+                self._put_off[device.id] = (device, acquire, now + defaults.LONGEST_COMPILE_WAIT)
         return device.id in self._put_off
 
     def give_up(self, device: str) -> None:
@@ -138,7 +145,9 @@ class Compiling(Recorder):
         left: dict[str, int] = defaultdict(int)
         for device, _, _ in self._put_off.values():
             left[device.hardware] = max(left[device.hardware], self._awaited(device))
-        return {name: f"compiling {count(n, 'kernel')} ahead" for name, n in left.items()}
+        slow = (d.hardware for d, _, _ in self._put_off.values() if self._importing.is_slow(d))
+        kernels = {name: f"compiling {count(n, 'kernel')} ahead" for name, n in left.items() if n}
+        return dict.fromkeys(slow, "importing libraries ahead") | kernels
 
     def selected(self, target: Target, tests: Collection[str]) -> None:
         """Collecting has shown which tests will run."""
@@ -155,6 +164,7 @@ class Compiling(Recorder):
 
     def hear(self, event: m.Recorded) -> None:
         """From a node's compile server, or from its cache."""
+        self._importing.hear(event)
         if event.worker not in self._processes:
             return
         state, node = self._processes[event.worker]
@@ -179,6 +189,7 @@ class Compiling(Recorder):
                 state.users.discard(node)
                 self._processes.pop(state.processes.pop(node, 0), None)
         if not alive:
+            self._importing.lose(node)
             self._put_off = {name: w for name, w in self._put_off.items() if w[0].node != node}
 
     def advance(self, now: float) -> list[m.Acquire]:
@@ -186,7 +197,7 @@ class Compiling(Recorder):
         for state in self._targets.values():
             self._send(state)
         waits = self._put_off.items()
-        due = [name for name, (d, _, until) in waits if now > until or not self._awaited(d)]
+        due = [name for name, (d, _, until) in waits if now > until or self._is_ready(d)]
         for name in due:
             late = self._awaited(self._put_off[name][0])
             _log.info("%s %s", name, f"waits no longer for {late}" if late else "has its kernels")
@@ -279,6 +290,9 @@ class Compiling(Recorder):
         tasks = [task for task in state.tasks if work[task.number].wanted not in covered]
         covered.update(work[task.number].wanted for task in tasks)
         state.queue.ask(node, tasks, (n for n, one in enumerate(work) if one.awaited))
+
+    def _is_ready(self, device: Device) -> bool:
+        return not (self._awaited(device) or self._importing.is_awaited(device))
 
     def _awaited(self, device: Device) -> int:
         states = (s for s in self._targets.values() if s.target.hardware == device.hardware)

@@ -14,6 +14,7 @@ from gpumatrix.engine.check_budget import CheckBudget
 from gpumatrix.engine.compiling import Compiling, Covered
 from gpumatrix.engine.execution import Execution
 from gpumatrix.engine.fingerprinting import Fingerprinter
+from gpumatrix.engine.importing import Importing
 from gpumatrix.engine.input_recorder import InputRecorder
 from gpumatrix.engine.job_recorders import recorders_for
 from gpumatrix.engine.launches import Launches, form_of
@@ -127,8 +128,10 @@ class JobRunner:
         spared = {t: {*done.get(t, ()), *reuse.standing} for t, reuse in job.reuse.items()}
         ahead = targets.chosen if collected is None else []
         covered = self.covered.setdefault(source.root, {})
+        importing = Importing(context, self._state, targets.chosen, launches.of_target)
+        settled = {**done, **spared}
         execution.compiling = Compiling(
-            context, self._state, ahead, launches.of_target, durations, {**done, **spared}, covered
+            context, self._state, ahead, launches.of_target, durations, settled, covered, importing
         )
         policy.on_selected = execution.compiling.selected
         checks = [target for target in targets.chosen if settings.of(target).check]

@@ -43,7 +43,7 @@ PROCESS = Input(InputKind.PROCESS)
 class RecordInputs(NamedTuple):
     """The instruction to a worker to observe its tests."""
 
-    name: str  # of the recording; the node keeps the workers' slow imports under it
+    name: str  # of the recording
 
 
 class Observed(NamedTuple):

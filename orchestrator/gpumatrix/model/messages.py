@@ -157,6 +157,14 @@ class Compile(NamedTuple):
     order: Order
 
 
+class ImportScope(StrEnum):
+    """Which of an earlier run's imports a job's workers can be expected to make."""
+
+    ALL = "all"
+    CONFTESTS = "conftests"  # they collect only some files
+    UNCHANGED = "unchanged"  # the same, but no import of the project has changed
+
+
 class Prepare(NamedTuple):
     """Needs no lease, and is answered by ``Recorded`` with the node's ``Surroundings``."""
 
@@ -164,7 +172,7 @@ class Prepare(NamedTuple):
     launch: Launch
     device: str
     paths: tuple[str, ...] = ()  # outside the project: their states are wanted
-    recording: str = ""  # instead: let the fork server import what this one's workers did
+    imports: ImportScope | None = None  # instead: let the fork server import ahead
 
 
 Command = (

@@ -32,12 +32,13 @@ from gpumatrix.node.agent.launcher import Launcher
 from gpumatrix.node.agent.lease_manager import LeaseManager, Reserver, machine_leases
 from gpumatrix.node.agent.leases import Rank
 from gpumatrix.node.agent.log_relay import LogRelay
-from gpumatrix.node.agent.preparation import keep_imports, kept_imports, surroundings_of
+from gpumatrix.node.agent.preparation import surroundings_of
 from gpumatrix.node.agent.servers import ForkServer
 from gpumatrix.node.agent.supervisor import Supervisor
 from gpumatrix.node.agent.trees import digest_of
+from gpumatrix.node.agent.warming import Startup, Warming
 from gpumatrix.node.process.commands import Completed
-from gpumatrix.node.process.wire import Preload, Spawn
+from gpumatrix.node.process.wire import Spawn
 
 _log = logging.getLogger(__name__)
 
@@ -72,9 +73,10 @@ class Agent:
             reserver,
             self._emit,
         )
-        self._servers: dict[tuple[str, str], ForkServer] = {}
+        self._servers: dict[tuple[str, str], Warming] = {}
         self._setups: dict[tuple[str, str], asyncio.Future[Completed | None]] = {}
         self._workers: dict[int, Supervisor | Launcher | None] = {}  # None until it is spawned
+        self._told: dict[int, m.Tell] = {}  # each worker's first, for a process that replaces it
         self._artifacts = ArtifactCollector(self._emit)
         self._tasks: set[asyncio.Task[None]] = set()
         self._events: list[m.Event | m.Logged] = []
@@ -170,6 +172,8 @@ class Agent:
 
     def _tell_worker(self, command: m.Assign | m.Describe | m.Recall | m.Kill | m.Tell) -> None:
         worker = self._workers.get(command.worker)
+        if isinstance(command, m.Tell) and command.worker in self._workers:
+            self._told.setdefault(command.worker, command)
         if worker is None or worker.exited.done():
             if isinstance(command, m.Kill) and worker is None and command.worker in self._workers:
                 del self._workers[command.worker]
@@ -202,6 +206,7 @@ class Agent:
             source = self.host.local(start.launch.source)
             async with self._artifacts.around(start, source, folder_of(basetemp)):
                 exited = await self._run_worker(start)
+        self._told.pop(start.worker, None)
         if start.worker in self._workers:
             worker = self._workers.pop(start.worker)
             if worker and worker.stuck:
@@ -239,23 +244,25 @@ class Agent:
         spawn = Spawn(start, source, own, str(basetemp), bool(cards), str(self.host.cache))
         if launch.launcher:
             return await self._launch_ranks(spawn)
-        server = self._server(launch, cards)
+        warming = self._server(launch, cards)
         problem = "its Python ended at once, or hangs"
         try:
             for _ in range(_SPAWN_TRIES):
                 if start.worker not in self._workers:
                     break
-                if exited := await self._spawn(server, spawn):
+                warming = self._server(launch, cards)
+                if exited := await self._spawn(warming, spawn):
                     return exited
                 _log.info("worker %d did not come up; trying its fork server again", start.worker)
                 await asyncio.sleep(_TICK)
         except OSError as error:
             problem = str(error)
-        reason = server.output.strip().rpartition("\n")[2] or problem
+        output = warming.server.output
+        reason = output.strip().rpartition("\n")[2] or problem
         message = f"cannot start pytest with {launch.python or 'the Python of Ray'}: {reason}"
-        return m.Exited(start.worker, m.End.CRASHED, m.Stage.SETUP, None, message, server.output)
+        return m.Exited(start.worker, m.End.CRASHED, m.Stage.SETUP, None, message, output)
 
-    def _server(self, launch: m.Launch, cards: Sequence[Device]) -> ForkServer:
+    def _server(self, launch: m.Launch, cards: Sequence[Device]) -> Warming:
         source = self.host.local(launch.source)
         # A server sees no card but one, and its forks get their own masks before any use.
         env = self.host.environment(launch, [c for c in self._all_cards() if _alike(c, cards)][:1])
@@ -263,22 +270,23 @@ class Agent:
             launch.source.root,
             digest_of((launch.target.suite, launch.python, sorted(env.items()))),
         )
-        if key not in self._servers:
+        if key not in self._servers or self._servers[key].is_closed:
             python = self.host.python(launch)
             named = python or "the Python of Ray"
             _log.info("a fork server for %s runs %s in %s", launch.target, named, source.root)
-            self._servers[key] = ForkServer(
+            server = ForkServer(
                 python, env, source.root, self.host.cache, launch.command is not None
             )
+            self._servers[key] = Warming(self.host, server, self._in_order)
         return self._servers[key]
 
     async def _prepare(self, command: m.Prepare) -> None:
         launch, answer = command.launch, Surroundings()
-        if not command.recording:
+        if command.imports is None:
             answer = await asyncio.to_thread(surroundings_of, self.host, command)
-        elif imports := kept_imports(self.host.cache, command.recording):
-            server = self._server(launch, self._cards([command.device]))
-            await asyncio.to_thread(server.import_ahead, imports, launch.collect_timeout)
+        else:
+            warming = self._server(launch, self._cards([command.device]))
+            await asyncio.to_thread(warming.import_ahead, launch, command.imports)
         self._emit(m.Recorded(command.worker, (answer,)))
 
     async def _launch_ranks(self, spawn: Spawn) -> m.Exited:
@@ -314,23 +322,14 @@ class Agent:
     def _all_cards(self) -> list[Device]:
         return self._cards(list(self._devices))
 
-    async def _spawn(self, server: ForkServer, spawn: Spawn) -> m.Exited | None:
-        start = spawn.start
-        held_back: list[Preload] = []
-
-        def preload(imports: Preload) -> None:
-            _log.debug(
-                "worker %d imported %d modules to preload", start.worker, len(imports.imports)
-            )
-            self._in_order.submit(server.preload, imports)
-            self._in_order.submit(keep_imports, self.host.cache, start, imports)
-
-        # Importing beside a benchmark that runs on the processors would disturb it.
-        on_imports: Callable[[Preload], None] = preload
-        if start.alone and not spawn.has_gpu:
-            on_imports = held_back.append
-        worker = Supervisor(start, spawn.source.root, self._emitter(spawn), on_imports)
+    async def _spawn(self, warming: Warming, spawn: Spawn) -> m.Exited | None:
+        """None if the process is to be started again."""
+        start, server = spawn.start, warming.server
+        startup = Startup(warming, spawn, self._emitter(spawn))
+        worker = Supervisor(start, spawn.source.root, startup.emit, startup.on_imports)
         self._workers[start.worker] = worker
+        if start.role is m.Role.WORKER and start.worker in self._told:
+            worker.send(self._told[start.worker])
         worker.exited.add_done_callback(lambda _: server.give_up() if worker.overdue else None)
         leased = () if start.role is m.Role.CONTROLLER else start.devices
         fds = [*worker.fds, *map(os.dup, self._leases.fds(leased))]
@@ -340,11 +339,10 @@ class Agent:
             for fd in fds:
                 os.close(fd)
         exited = await worker.exited
-        for imports in held_back:
-            preload(imports)
-        if exited is None:
-            self._workers[start.worker] = None
-        return exited
+        if exited and startup.stands(exited):
+            return exited
+        self._workers[start.worker] = None
+        return None
 
     async def _inspect(self, command: m.Inspect) -> None:
         cards = self._cards([command.device])

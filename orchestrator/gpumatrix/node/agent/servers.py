@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpumatrix.node.process.reaper import python_command
-from gpumatrix.node.process.wire import Channel, Preload, Spawn
+from gpumatrix.node.process.wire import Channel, ImportAhead, Preload, Spawn
 from gpumatrix.plugin.output import head_and_tail
 
 
@@ -31,6 +31,7 @@ class ForkServer:
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: Channel | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._harmless = tempfile.TemporaryFile()  # noqa: SIM115
         self._lock = threading.Lock()
         self._preloaded: set[str] = set()
         self._stays_cold = False
@@ -38,6 +39,16 @@ class ForkServer:
     @property
     def output(self) -> str:
         return head_and_tail(self._output.fileno())
+
+    @property
+    def is_started(self) -> bool:
+        return self._process is not None
+
+    @property
+    def harmless(self) -> set[str]:
+        """The modules that it has imported without touching a device."""
+        fd = self._harmless.fileno()
+        return set(os.pread(fd, os.fstat(fd).st_size, 0).decode().splitlines())
 
     def spawn(self, spawn: Spawn, fds: Sequence[int]) -> None:
         """Raises OSError if the server's Python cannot be started at all."""
@@ -54,20 +65,26 @@ class ForkServer:
                 self._preloaded.update(one.module for one in new)
                 self._send(Preload(new), [])
 
-    def import_ahead(self, imports: Sequence[Preload], patience: float) -> None:
-        """Start the server, and wait until it has made these imports or has ended."""
-        with contextlib.suppress(OSError):  # the first worker will tell why it cannot start
+    def import_ahead(self, imports: ImportAhead, patience: float) -> bool:
+        """Start the server, and wait for it. After a failure, the next worker starts a new one."""
+        done, theirs = os.pipe()
+        with contextlib.suppress(OSError), self._lock:  # a worker will tell why it cannot start
+            if self._process is None:
+                self._launch()
+                self._send(imports, [theirs])
+        os.close(theirs)
+        answer = os.read(done, 1) if select.select([done], [], [], patience)[0] else b""
+        os.close(done)
+        if not answer:
             with self._lock:
-                if self._process is None:
-                    self._launch()
-            for some in imports:
-                self.preload(some)
-            done, theirs = os.pipe()
-            with self._lock:
-                self._send(Preload(()), [theirs])
-            os.close(theirs)
-            select.select([done], [], [], patience)
-            os.close(done)
+                self.close()
+                self._process = None
+        return bool(answer)
+
+    def trust(self) -> None:
+        """What it has imported ahead has proved right."""
+        with self._lock:
+            self._send(Preload(()), [])
 
     def give_up(self) -> None:
         """It hangs, perhaps in an import."""
@@ -97,13 +114,14 @@ class ForkServer:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
+            fds = theirs.fileno(), self._harmless.fileno()
             self._process = subprocess.Popen(
-                [*self._command, str(theirs.fileno()), self._bytecode, self._worker],
+                [*self._command, *map(str, fds), self._bytecode, self._worker],
                 env=self._env,
                 cwd=self._root,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
-                pass_fds=[theirs.fileno()],
+                pass_fds=fds,
                 start_new_session=True,
             )

@@ -40,6 +40,7 @@ from gpumatrix.node.process.wire import (
     Channel,
     Collecting,
     Deadline,
+    Imported,
     Leaving,
     Preload,
     ProcessEnded,
@@ -73,7 +74,7 @@ class Supervisor:
         start: Start,
         root: str,
         emit: Callable[[Event], None],
-        on_imports: Callable[[Preload], None],
+        on_imports: Callable[[Preload | Imported], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._start, self._root = start, root
@@ -207,7 +208,7 @@ class Supervisor:
             case Capturing(paths):
                 with contextlib.suppress(OSError):
                     self._captures.extend(os.open(path, os.O_RDONLY) for path in paths)
-            case Preload():
+            case Preload() | Imported():
                 self._on_imports(message)
             case Waiting(waits):
                 if self._end is None:

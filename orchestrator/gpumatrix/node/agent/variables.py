@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from gpumatrix.model.secrets import Secrets
+from gpumatrix.model.secrets import SHORTEST, Secrets
 
 #: Patterns, separated by commas, for further variables that no result depends on.
 IGNORE_VARIABLE = "GPUMATRIX_IGNORE_VARIABLES"
@@ -70,6 +70,13 @@ def fingerprint_of(
         else:
             hidden.append((name, value))
     return {**entries, VALUES: _slow_hash(ascii(hidden).encode())}
+
+
+def is_public(name: str, value: str, secrets: Secrets) -> bool:
+    """Whether a value may be written down: a setting of the toolchain, or a mere switch."""
+    is_switch = len(value) < SHORTEST or value.lower() in ("true", "false")
+    is_secret = _SECRET.search(name) or secrets.hide(value) != value
+    return not is_secret and bool(is_switch or _TOOLCHAIN.fullmatch(name))
 
 
 @functools.cache

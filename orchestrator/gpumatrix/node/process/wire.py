@@ -51,6 +51,24 @@ class Preload(NamedTuple):
     imports: tuple[Import, ...]
 
 
+class Imported(NamedTuple):
+    """From a worker that has collected, and began with none of the heavy libraries."""
+
+    installation: str  # a digest of its interpreter and packages
+    steps: tuple[Import, ...]  # in order, without those that another of them made
+    by_conftests: int  # so many steps came before the collection
+    files: tuple[str, ...]  # the project's modules, from its root
+
+
+class ImportAhead(NamedTuple):
+    """To a new fork server, from an earlier run's ``Imported``. It comes with one descriptor."""
+
+    installation: str
+    steps: tuple[Import, ...]
+    files: tuple[str, ...]
+    exact: bool  # whether a worker has to take every step
+
+
 class ProcessStarted(NamedTuple):
     pid: int
 

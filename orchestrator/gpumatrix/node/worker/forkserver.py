@@ -9,10 +9,11 @@ import importlib.util
 import os
 import select
 import sys
+from collections.abc import Callable
 
 from gpumatrix.node.process import process_guard, reaper
-from gpumatrix.node.process.wire import Channel, Preload, Spawn
-from gpumatrix.node.worker import bytecode, installation, preload
+from gpumatrix.node.process.wire import Channel, ImportAhead, Preload, Spawn
+from gpumatrix.node.worker import bytecode, early_imports, installation, preload
 
 #: The exit status of a server whose imports have made it unfit to fork.
 UNFIT = 75
@@ -20,16 +21,20 @@ OLDEST_PYTEST = 8
 
 
 def main() -> None:
-    """``AGENT_FD BYTECODE_FOLDER MODULE``. A worker leaves through the module's ``run``."""
+    """``AGENT_FD HARMLESS_FD BYTECODE_FOLDER MODULE``. A worker leaves by the module's ``run``.
+
+    Each import that leaves the server fit to fork is named in a line of the second descriptor.
+    """
     agent = Channel.of(int(sys.argv[1]))
     reaper.unblock_signals()
     reaper.adopt_orphans()
     gc.disable()
     installation.fingerprint()
-    bytecode.keep_in(sys.argv[2])
+    bytecode.keep_in(sys.argv[3])
     _require_pytest()
-    worker = importlib.import_module(sys.argv[3])
-    spawn, fds = _serve(agent)
+    worker = importlib.import_module(sys.argv[4])
+    with open(int(sys.argv[2]), "w", buffering=1, encoding="utf-8") as harmless:
+        spawn, fds = _serve(agent, lambda module: print(module, file=harmless))
     gc.enable()
     sys.exit(worker.run(spawn, *fds))
 
@@ -45,7 +50,7 @@ def _require_pytest() -> None:
         sys.exit(f"its pytest {pytest.__version__} is too old; run {install}")
 
 
-def _serve(agent: Channel) -> tuple[Spawn, list[int]]:
+def _serve(agent: Channel, on_harmless: Callable[[str], None]) -> tuple[Spawn, list[int]]:
     guards: set[int] = set()
     while True:
         readable = select.select([agent], [], [], 1.0)[0]
@@ -59,11 +64,16 @@ def _serve(agent: Channel) -> tuple[Spawn, list[int]]:
             message, fds = agent.receive_with_fds()
         except (EOFError, ConnectionError):
             os._exit(0)
-        if isinstance(message, Preload):
-            if not preload.preload(message.imports):
+        if isinstance(message, ImportAhead):
+            if not early_imports.OF_PROCESS.load(message, on_harmless):
                 os._exit(UNFIT)
-            for fd in fds:  # whoever waits for the imports sees its end
-                os.close(fd)
+            os.write(fds[0], b".")
+            os.close(fds[0])
+            continue
+        if isinstance(message, Preload):
+            early_imports.OF_PROCESS.trust()
+            if not preload.preload(message.imports, on_harmless):
+                os._exit(UNFIT)
             continue
         gc.freeze()  # or each worker's collector copies every page
         if (pid := os.fork()) == 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import sys
 import zlib
@@ -16,6 +17,10 @@ def fingerprint() -> Fingerprint:
     """A fork server asks first, in the project's folder, before any test has changed the path."""
     interpreter = {"version": sys.version, "machine": os.uname().machine}
     return Fingerprint(interpreter=interpreter, packages=packages_on(sys.path, os.getcwd()))
+
+
+def digest() -> str:
+    return hashlib.sha256(ascii(fingerprint().parts).encode()).hexdigest()
 
 
 def packages_on(path: list[str], project: str) -> dict[str, str]:

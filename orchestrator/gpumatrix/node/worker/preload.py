@@ -13,8 +13,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.machinery import SourceFileLoader
+from types import FrameType
 
-from gpumatrix.node.process.wire import Import, Preload
+from gpumatrix.node.process.wire import Import, Imported, Preload
+from gpumatrix.node.worker import installation
 from gpumatrix.plugin import torch_device
 
 _HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"})
@@ -26,12 +29,15 @@ _OWN = "PYTEST_"
 class ImportWatcher:
     """A finder that finds nothing, and notes what is looked for."""
 
-    def __init__(self, root: str, tell: Callable[[Preload], None]) -> None:
+    def __init__(self, root: str, tell: Callable[[Preload | Imported], None]) -> None:
         self._root, self._tell = root + os.sep, tell
         self._at_start = dict(os.environ)
         self._settled: dict[str, str | None] | None = None
         self._seen: dict[str, dict[str, str | None]] = {}
         self._libraries: set[str] = set()
+        self._sees_all = _HEAVY.isdisjoint(sys.modules)
+        self._steps: dict[str, dict[str, str | None]] = {}
+        self._of_conftests: set[str] = set()
         self._last: tuple[object, dict[str, str | None]] = (None, {})
         self._thread = (os.getpid(), threading.get_ident())
 
@@ -44,15 +50,27 @@ class ImportWatcher:
         if self._settled is None or changes == self._settled:
             self._seen.pop(name, None)  # that was only a look whether it is installed
             self._seen[name] = changes
+        if self._settled is None:
+            self._steps.pop(name, None)
+            if not _is_within_import(sys._getframe()):
+                self._steps[name] = changes
         if dot and library in self._seen and library not in self._libraries:
             # It is being imported now, and the server can do the same meanwhile.
             self._libraries |= {library} if self._is_installed(library) else set()
             self.report()
 
+    def begin_collection(self) -> None:
+        self._of_conftests = self._steps.keys() & sys.modules.keys()
+
     def settle(self) -> None:
         """Collection is over."""
         self._settled = self._changes()
+        steps = [Import(n, env, None) for n, env in self._steps.items() if n in sys.modules]
+        self._libraries |= {step.module for step in steps if self._is_installed(step.module)}
         self.report()
+        if self._sees_all:
+            early = sum(step.module in self._of_conftests for step in steps)
+            self._tell(Imported(installation.digest(), tuple(steps), early, self._own_files()))
 
     def report(self) -> None:
         if self._seen and self._libraries & _WORTH_IT:
@@ -61,6 +79,13 @@ class ImportWatcher:
             if done:
                 self._tell(Preload(tuple(imports)))
 
+    def _own_files(self) -> tuple[str, ...]:
+        specs = (getattr(one, "__dict__", {}).get("__spec__") for one in list(sys.modules.values()))
+        loaders = (getattr(spec, "loader", None) for spec in specs)
+        files = (one.path for one in loaders if type(one) is SourceFileLoader)
+        own = (file for file in files if file.startswith(self._root) and "-packages" not in file)
+        return tuple(file.removeprefix(self._root) for file in own)
+
     def _is_installed(self, name: str) -> bool:
         file = _file(name)
         return file is not None and ("-packages" in file or not file.startswith(self._root))
@@ -68,14 +93,15 @@ class ImportWatcher:
     def _changes(self) -> dict[str, str | None]:
         raw = getattr(os.environ, "_data", os.environ)  # decoding it for each module is slow
         if raw != self._last[0]:
-            self._last = (dict(raw), _difference(self._at_start, os.environ))
+            self._last = (dict(raw), difference(self._at_start, os.environ))
         return self._last[1]
 
 
-def preload(imports: Sequence[Import]) -> bool:
+def preload(imports: Sequence[Import], on_harmless: Callable[[str], None]) -> bool:
     """Replay the imports. False if this process can no longer be forked safely."""
     for module, env, origin in imports:
         if module in sys.modules:
+            on_harmless(module)
             continue
         if "." not in module:
             spec = importlib.util.find_spec(module)
@@ -87,8 +113,20 @@ def preload(imports: Sequence[Import]) -> bool:
         except Exception:  # some submodules exist only as their package's doing
             if "." not in module:
                 return False
-    _hash_triton()
+        if not is_fit_to_fork():
+            return False
+        if module in sys.modules:
+            on_harmless(module)
+    hash_triton()
+    return True
+
+
+def is_fit_to_fork() -> bool:
     return threading.active_count() == 1 and not _touched_a_device()
+
+
+def is_heavy(module: str) -> bool:
+    return _top(module) in _HEAVY
 
 
 def reseed() -> None:
@@ -97,6 +135,14 @@ def reseed() -> None:
         random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+
+
+def _is_within_import(frame: FrameType | None) -> bool:
+    """Whether a module of a heavy library is being run."""
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "<module>" and is_heavy(str(frame.f_globals.get("__name__"))):
+            return True
+    return False
 
 
 def _top(module: str) -> str:
@@ -108,7 +154,7 @@ def _file(library: str) -> str | None:
     return file if isinstance(file, str) else None
 
 
-def _hash_triton() -> None:
+def hash_triton() -> None:
     """Triton hashes its own library, some hundred megabytes, once in each process."""
     if key := getattr(sys.modules.get("triton.runtime.cache"), "triton_key", None):
         with contextlib.suppress(Exception):
@@ -123,7 +169,7 @@ def _touched_a_device() -> bool:
     return bool(torch_device.initialized())
 
 
-def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
+def difference(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
     names = (name for name in {*old, *new} if not name.startswith(_OWN))
     return {name: new.get(name) for name in names if old.get(name) != new.get(name)}
 
@@ -131,14 +177,14 @@ def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str
 @contextlib.contextmanager
 def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in changes}
-    _apply(changes)
+    apply(changes)
     try:
         yield
     finally:
-        _apply(before)
+        apply(before)
 
 
-def _apply(changes: Mapping[str, str | None]) -> None:
+def apply(changes: Mapping[str, str | None]) -> None:
     for name, value in changes.items():
         if value is None:
             os.environ.pop(name, None)

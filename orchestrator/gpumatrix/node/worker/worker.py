@@ -39,7 +39,13 @@ from gpumatrix.node.process.wire import (
     Spawn,
     Started,
 )
-from gpumatrix.node.worker import device_state, installation, preload, pytest_benchmark
+from gpumatrix.node.worker import (
+    device_state,
+    early_imports,
+    installation,
+    preload,
+    pytest_benchmark,
+)
 from gpumatrix.node.worker.artifacts import send_artifacts
 from gpumatrix.node.worker.checks import check_plugins
 from gpumatrix.node.worker.collection import Collection
@@ -86,6 +92,7 @@ def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) ->
     if spawn.source.root != spawn.source.project:
         Redirect(spawn.source.project, spawn.source.root).install()
     agent = Channel.of(channel)
+    early_imports.OF_PROCESS.hide(agent, exact=spawn.start.role is not Role.CONTROLLER)
     if spawn.start.role is Role.CONTROLLER:
         return controller.run(spawn, agent)
     link = ControllerLink(spawn, agent)
@@ -158,6 +165,7 @@ class Worker:
             capture = config.pluginmanager.getplugin("capturemanager")._global_capturing
             fds = (capture.out.tmpfile.fileno(), capture.err.tmpfile.fileno())
             self._send(Capturing(tuple(f"/proc/{self._pid}/fd/{fd}" for fd in fds)))
+        self._watcher.begin_collection()
         self._collection_began = _CLOCKS[0]()
 
     @pytest.hookimpl(tryfirst=True)
@@ -213,6 +221,8 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._collection = Collection(session.items, self._spawn.start.launch.secrets.hide)
+        errors = any(file.outcome is not Outcome.SKIPPED for file in self._files.values())
+        early_imports.OF_PROCESS.finish(errors)
         self._watcher.settle()
         tear_down_between_repeats(session)
         self._choose_next_at_teardown(session)

@@ -54,7 +54,6 @@ class Reusing:
             places[launch.target].append((launch, device))
         #: For ``Job.reuse``.
         self.by_target = self._decide_all(places)
-        self._import_ahead(places)
 
     def keep(self, run: Run) -> None:
         """Store the reasons with the head's run, and say where nothing could be reused."""
@@ -127,7 +126,7 @@ class Reusing:
                 why = why or "no run has recorded its inputs; `run --record-inputs` does"
                 decided[target] = Reuse(otherwise=why)
         questions = {
-            (target, device.id): (launch, device, {p for one in found for p in one.outside}, "")
+            (target, device.id): (launch, device, {p for one in found for p in one.outside})
             for target, found in candidates.items()
             for launch, device in places[target]
         }
@@ -165,28 +164,17 @@ class Reusing:
         self._proofs[target] = _Proof(recorded, outside)
         return _reuse_of(recorded, selection)
 
-    def _import_ahead(self, places: Mapping[Target, list[_Place]]) -> None:
-        """Imports go as they were recorded, so the slow ones need not wait for a worker."""
-        self._ask(
-            [
-                (launch, device, (), self._proofs[target].recorded.recording.name)
-                for target, reuse in self.by_target.items()
-                if reuse.collected is not None and not reuse.is_whole and not self._builds(target)
-                for launch, device in places[target]
-            ]
-        )
-
     def _ask(
-        self, questions: Sequence[tuple[m.Launch, Device, Collection[str], str]]
+        self, questions: Sequence[tuple[m.Launch, Device, Collection[str]]]
     ) -> list[Surroundings]:
         """A node that is lost meanwhile, or too slow, has an empty answer."""
         state = self._session.pool_state
         tickets, waiting, answers = [], {}, {}
-        for launch, device, paths, recording in questions:
+        for launch, device, paths in questions:
             tickets.append(ticket := next(state.ids))
             if node := state.registry.nodes.get(device.node):
                 waiting[ticket] = node
-                node.send([m.Prepare(ticket, launch, device.id, tuple(sorted(paths)), recording)])
+                node.send([m.Prepare(ticket, launch, device.id, tuple(sorted(paths)))])
         patience = max((launch.collect_timeout for launch, *_ in questions), default=0.0)
         deadline = time.monotonic() + patience
         while waiting and time.monotonic() < deadline:

@@ -20,7 +20,7 @@ from gpumatrix.devices.idle_contexts import declare_idle
 from gpumatrix.model import controller as c
 from gpumatrix.model.messages import Told
 from gpumatrix.node.process.wire import Channel, Leaving, Spawn, Waiting
-from gpumatrix.node.worker import pytest_benchmark
+from gpumatrix.node.worker import early_imports, pytest_benchmark
 from gpumatrix.node.worker.controller import listeners, written
 from gpumatrix.node.worker.controller.coverage_data import DATA_VARIABLE, Coverage
 from gpumatrix.node.worker.controller.endings import Endings
@@ -167,6 +167,7 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config = session.config
+        early_imports.OF_PROCESS.finish()
         specs = [spec_of(number) for number in range(self._start.numbers)]
         call_hook(config, "pytest_xdist_setupnodes", config=config, specs=specs)
         self._tree_lock.close()
