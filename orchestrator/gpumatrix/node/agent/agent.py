@@ -253,7 +253,7 @@ class Agent:
                 warming = self._server(launch, cards)
                 if exited := await self._spawn(warming, spawn):
                     return exited
-                _log.info("worker %d did not come up; trying its fork server again", start.worker)
+                _log.info("worker %d did not come up; trying again", start.worker)
                 await asyncio.sleep(_TICK)
         except OSError as error:
             problem = str(error)

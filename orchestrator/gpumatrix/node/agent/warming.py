@@ -113,7 +113,7 @@ class Startup:
         if not self._unproven:
             self._pass_imports_on()
         elif exited.end is not m.End.STOPPED:
-            _log.info("process %d starts again, without the imports made ahead", exited.worker)
+            _log.info("process %d starts again, cold; it %s", exited.worker, exited.message)
             self._warming.refute(self._unproven)
             return False
         return True

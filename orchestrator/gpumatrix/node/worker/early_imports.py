@@ -70,6 +70,8 @@ class EarlyImports:
         sys.meta_path.insert(0, guard)
         try:
             for recorded in command.steps:
+                if not preload.is_heavy(recorded.module):
+                    return _refuse(f"{recorded.module} is no library that is imported ahead")
                 self._steps.append(_effects_of(recorded))
                 if not preload.is_fit_to_fork():
                     return _refuse(f"{recorded.module} now starts a thread or uses a device")
@@ -79,7 +81,7 @@ class EarlyImports:
         finally:
             sys.meta_path.remove(guard)
         self._exact, self._looked_for, self._folders = command.exact, guard.names, set(sys.path)
-        preload.hash_triton()
+        preload.prepare_for_forks()
         return True
 
     def trust(self) -> None:

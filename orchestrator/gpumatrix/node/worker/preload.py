@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import sys
@@ -24,6 +25,7 @@ _HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"
 # Without one of these, a cold start is quick enough.
 _WORTH_IT = frozenset({"torch", "triton"})
 _OWN = "PYTEST_"
+_NO_REWRITE = "PYTEST_DONT_REWRITE"
 
 
 class ImportWatcher:
@@ -117,8 +119,19 @@ def preload(imports: Sequence[Import], on_harmless: Callable[[str], None]) -> bo
             return False
         if module in sys.modules:
             on_harmless(module)
-    hash_triton()
+    prepare_for_forks()
     return True
+
+
+def prepare_for_forks() -> None:
+    """After imports."""
+    _hash_triton()
+    # A library may import a package that has a pytest plugin. pytest would warn that it is too
+    # late to rewrite its asserts, which is an error where warnings are.
+    for plugin in importlib.metadata.entry_points(group="pytest11"):
+        package = sys.modules.get(_top(plugin.module))
+        if package and _NO_REWRITE not in (package.__doc__ or ""):
+            package.__doc__ = f"{package.__doc__ or ''}\n{_NO_REWRITE}"
 
 
 def is_fit_to_fork() -> bool:
@@ -133,8 +146,8 @@ def reseed() -> None:
     """Forks would all draw the same numbers, and a retry would repeat its first attempt."""
     if random := sys.modules.get("numpy.random"):
         random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        generator.seed()
 
 
 def _is_within_import(frame: FrameType | None) -> bool:
@@ -154,7 +167,7 @@ def _file(library: str) -> str | None:
     return file if isinstance(file, str) else None
 
 
-def hash_triton() -> None:
+def _hash_triton() -> None:
     """Triton hashes its own library, some hundred megabytes, once in each process."""
     if key := getattr(sys.modules.get("triton.runtime.cache"), "triton_key", None):
         with contextlib.suppress(Exception):
