@@ -14,6 +14,9 @@ Caches, stores and figures stay in DIR, so steps can be run in several calls, in
     shipped    xdist, cold, on the project as it is
     warm       the same, warm
     gates      for five kernels, each edited: gate --reuse after `full`, and xdist after `shipped`
+
+A cold step empties its caches first, so any step can be repeated. With GPUMATRIX_SIMULATE=H100=1
+and a project that brings a stand-in for Triton's driver, all of this runs without a GPU.
 """
 
 from __future__ import annotations
@@ -24,44 +27,59 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import statistics
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import GPUMATRIX, OUTCOME_RECORDER, timed
 
 STEPS = ("pinned", "first", "ahead", "recording", "full", "recorded", "shipped", "warm", "gates")
 # What a project would put into its conftest to do without tuning.
 _PIN = """
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
 
 prune = Autotuner.prune_configs
 
 def first_that_fits(self, kwargs):
-    from triton.runtime.errors import OutOfResources, PTXASError
     configs = prune(self, kwargs)
     for config in configs:
         try:
             given = {**kwargs, **config.all_kwargs(), "warmup": True}
             self.fn.run(*self.nargs.values(), **given)._init_handles()
             return [config]
-        except (OutOfResources, PTXASError):
+        except (CompileTimeAssertionFailure, OutOfResources, PTXASError):
             pass
     return configs
 
 Autotuner.prune_configs = first_that_fits
 Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]
 """
-#: A figure of ours, what it is set against, and which of its seconds count.
+_NEEDS = {"ahead": "first", "recording": "first", "warm": "shipped"}
+_NEEDS |= {"recorded": "full", "gates": "full"}
+
+
+class Ratio(NamedTuple):
+    ours: str
+    peer: str
+    measure: str  # which of their seconds count
+    target: float | None = None
+
+
 _RATIOS = (
-    ("first", "shipped", "seconds"),
-    ("full", "shipped", "seconds"),
-    ("ahead", "pinned", "held"),
-    ("recorded", "warm", "seconds"),
-    ("warm first", "warm first, recording", "seconds"),
+    Ratio("first", "shipped", "seconds", 6),
+    Ratio("full", "shipped", "seconds", 1.5),
+    Ratio("ahead", "pinned", "held", 2),
+    Ratio("recorded", "warm", "seconds"),
+    Ratio("warm first, recording", "warm first", "seconds", 1 / 1.05),
 )
+_GATE_TARGET = 10
 
 
 class Benchmark:
@@ -86,6 +104,10 @@ class Benchmark:
 
     def step(self, name: str) -> None:
         first = ("run", "--autotune=first")
+        if (earlier := _NEEDS.get(name)) and earlier not in self.figures:
+            sys.exit(f"the step {name} needs the step {earlier} to have run in {self._work}")
+        for folder in (f"cache-{name}", f"store-{name}"):  # only cold steps have their own
+            shutil.rmtree(self._work / folder, ignore_errors=True)
         match name:
             case "pinned":
                 self._xdist(name, name, "-p", "pin_configs")
@@ -116,11 +138,12 @@ class Benchmark:
             name.rpartition(".") for name in self.figures.get("full", {}).get("kernels", ())
         )
         files = (
-            (Path(folder, *module.split(".")).with_suffix(".py"), name)
+            (f"{folder}{module.replace('.', '/')}{ending}", name)
             for module, _, name in launched
-            for folder in ("", "src")
+            for folder in ("", "src/")
+            for ending in (".py", "/__init__.py")
         )
-        own = sorted(f"{f}::{name}" for f, name in files if (self._options.project / f).exists())
+        own = sorted({f"{f}::{name}" for f, name in files if (self._options.project / f).exists()})
         return self._options.kernels or random.Random(0).sample(own, min(5, len(own)))
 
     def _caches(self, name: str) -> dict[str, str]:
@@ -134,11 +157,15 @@ class Benchmark:
     def _xdist(self, name: str, cache: str, *more: str) -> None:
         options, record = self._options, self._work / "outcomes.json"
         command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "record_outcomes", *more]
-        command += ["-p", "no:cacheprovider", "-n", options.workers, "--dist=worksteal"]
+        command += ["-p", "no:cacheprovider", "-p", "no:gpumatrix"]
+        command += ["-n", options.workers, "--dist=worksteal"]
         record.write_text("{}")
         env = self._caches(cache) | {"OUTCOMES": str(record)}
         done = timed([*command, *options.paths], options.project, env)
-        self._note(name, done.seconds, done.seconds, json.loads(record.read_text()), done.output)
+        outcomes = json.loads(record.read_text())
+        if done.code not in (0, 1) or not outcomes:
+            sys.exit(f"{done.output}\n{name}: pytest ended with {done.code}")
+        self._note(name, done.seconds, done.seconds, outcomes, done.output)
 
     def _ours(self, name: str, cache: str, store: str, *words: str) -> None:
         options, file = self._options, self._work / "report.json"
@@ -155,10 +182,16 @@ class Benchmark:
         report = json.loads(file.read_text())
         outcomes = {result["test"]: result["outcome"] for result in report["results"]}
         ran = sum(result["reused"] is None for result in report["results"])
+        if done.code not in (0, 1) or not ran:
+            sys.exit(
+                f"{done.output}\n{name}: gpumatrix ran {ran} tests, and ended with {done.code}"
+            )
         spent = report["run"]["gpu_seconds"]
         kernels = [one["kernel"] for one in spent.pop("kernels")]
         self._note(name, done.seconds, spent["held"], outcomes, done.output, kernels)
-        print(f"    exit {done.code}, {ran} ran; {spent}", flush=True)
+        label = "SIMULATED, " * report["simulated"]
+        parts = ", ".join(f"{k} {v:.1f} s" for k, v in spent.items() if isinstance(v, float))
+        print(f"    {label}exit {done.code}, {ran} ran; {parts}", flush=True)
 
     def _note(
         self,
@@ -180,34 +213,53 @@ class Benchmark:
     def summarise(self) -> bool:
         """Whether all had the same outcomes, id by id."""
         figures, gates = self.figures, []
-        pairs = [(f"gate {k}", f"xdist {k}", "held") for k in self._kernels()]
-        for ours, peer, measure in (*_RATIOS, *pairs):
+        pairs = [Ratio(f"gate {k}", f"xdist {k}", "held") for k in self._kernels()]
+        for ours, peer, measure, target in (*_RATIOS, *pairs):
             if ours in figures and peer in figures:
-                ratio = figures[peer][measure] / max(figures[ours][measure], 1e-3)
+                ratio = figures[peer][measure] / figures[ours][measure]
                 gates += [ratio] * ours.startswith("gate")
-                print(f"{ratio:6.2f}x in {measure}: {ours}, against {peer}")
+                _print_ratio(ratio, f"{measure}: {ours}, against {peer}", target)
         if gates:
-            print(f"{statistics.median(gates):6.2f}x in held: the median of {len(gates)} gates")
-        outcomes = [set(one["outcomes"].items()) for one in figures.values()]
-        differing = sorted(set.union(*outcomes) - set.intersection(*outcomes))
-        print(f"DIFFERENT: {differing[:6]}" if differing else "the same outcomes, id by id")
+            what = f"held: the median of {len(gates)} gates"
+            _print_ratio(statistics.median(gates), what, _GATE_TARGET)
+        differing = 0
+        for test in sorted({test for one in figures.values() for test in one["outcomes"]}):
+            outcomes = {name: one["outcomes"].get(test, "absent") for name, one in figures.items()}
+            usual = statistics.mode(outcomes.values())
+            if others := [f"{seen} in {name}" for name, seen in outcomes.items() if seen != usual]:
+                differing += 1
+                print(f"DIFFERENT: {test}: mostly {usual}, but {', '.join(others)}")
+        if not differing:
+            print(f"the same outcomes in {len(figures)} runs, id by id")
         return not differing
+
+
+def _print_ratio(ratio: float, what: str, target: float | None) -> None:
+    verdict = f" ({'meets' if ratio >= target else 'MISSES'} {target:.3g}x)" if target else ""
+    print(f"{ratio:6.2f}x in {what}{verdict}")
 
 
 @contextlib.contextmanager
 def _edited(project: Path, kernel: str) -> Iterator[None]:
-    """With one more statement at the end of a kernel, which changes no result."""
+    """With one more statement at the end of a kernel, which changes no result.
+
+    It is in no cache. It moves no line, or Triton would compile the file's later kernels too.
+    """
     file, name = kernel.split("::")
-    original = (project / file).read_text()
-    functions = (node for node in ast.parse(original).body if isinstance(node, ast.FunctionDef))
-    function = next(node for node in functions if node.name == name)
+    original = (project / file).read_bytes()
     lines = original.splitlines(keepends=True)
-    lines.insert(function.end_lineno or 0, " " * function.body[0].col_offset + "edited = 1\n")
-    (project / file).write_text("".join(lines))
+    for node in ast.walk(ast.parse(original)):
+        if isinstance(node, ast.FunctionDef) and node.name == name and node.end_lineno:
+            last, end = lines[node.end_lineno - 1], node.end_col_offset
+            statement = f"; edited = {time.time_ns() % 10**9}".encode()
+            lines[node.end_lineno - 1] = last[:end] + statement + last[end:]
+    if b"".join(lines) == original:
+        sys.exit(f"{file} has no function {name}")
+    (project / file).write_bytes(b"".join(lines))
     try:
         yield
     finally:
-        (project / file).write_text(original)
+        (project / file).write_bytes(original)
 
 
 def main() -> None:
