@@ -54,6 +54,7 @@ def test_the_tutorial_does_what_it_says(project):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "GIT_CONFIG_GLOBAL": str(project.notes / "gitconfig"),
         "CUDA_VISIBLE_DEVICES": "",  # the page shows a machine without a GPU
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a reader has none of our development plugins
     }
     (project.notes / "gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
     pages = re.findall(r"^\| <(http://127\S+)> \|.*?`(.+?)`", text, flags=re.MULTILINE)
