@@ -1,6 +1,7 @@
 """A real recording, made on a driver that names an H100, and Triton's real compiler."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -130,6 +131,9 @@ def test_a_gate_fails_for_a_card_that_is_not_there(seen):
     assert set(seen.gate.outcomes().values()) == {"passed"}
     assert "Kernels (compiled, not run)" in seen.gate.out
     assert "makes `product` need 8 KiB" in seen.gate.out
+    [printed] = re.findall(r"\$ gpumatrix compile (.*)", seen.gate.out)
+    again = seen.project.run(*printed.split(), command="compile")
+    assert again.code == 1 and "makes `product` need 8 KiB" in again.out, again
 
 
 def test_a_slower_benchmark_shows_how_its_kernel_differs(seen, tmp_path, monkeypatch):

@@ -30,3 +30,4 @@ def test_crashes_at_exit_and_exit_statuses(repo):
     }, ran
     failing = {each["suite"] for each in ran.report["incidents"] if each["effect"] != "pass"}
     assert (ran.code, failing) == (1, {"new_crash", "new_status"})
+    assert "No rule can excuse it" in ran.out and "add a rule" not in ran.out

@@ -1,13 +1,13 @@
 """The gate on real repositories: speed."""
 
 import json
+import re
+from xml.etree import ElementTree
 
 import pytest
 
 from tests.gate.projects import CLOCK, USE_THE_CLOCK, findings
-
-pytestmark = pytest.mark.all_plugins
-
+from tests.report.helpers import cli
 
 BENCHMARKS = """
     import os, pytest, clock, costs
@@ -23,6 +23,14 @@ BENCHMARKS = """
         benchmark.pedantic(clock.work, [costs.COSTS["slow"]], rounds=3)
 """
 FILES = {"clock.py": CLOCK, "conftest.py": USE_THE_CLOCK, "test_speed.py": BENCHMARKS}
+PYTEST_BENCHMARK = {"pytest.ini": "[pytest]\naddopts = -p benchmark"}
+# The clock is steady, so few pairs of processes will do. tests/analysis has the default alpha.
+QUICK = {"alpha": 0.5}
+
+
+def matrix(*accepted, **gate):
+    content = {"version": 1, "gate": QUICK | gate, "accepted_slowdowns": accepted}
+    return {"hardware_matrix.yaml": json.dumps(content)}
 
 
 def costs(side, **costs):
@@ -30,15 +38,21 @@ def costs(side, **costs):
 
 
 def test_only_the_slowed_benchmarks_block(repo):
-    lenient = {"thresholds": [{"tests": "*[lenient]", "threshold": 0.2}]}
-    matrix = {"hardware_matrix.yaml": json.dumps({"version": 1, "gate": lenient})}
-    base = costs("base", same=1, slow=1, fast=1, lenient=1)
+    lenient = [{"tests": "*[lenient]", "threshold": 0.2}]
+    spent, meant, exceeded = (
+        {"tests": f"*[{name}]", "up_to": "8%", "reason": name} for name in ("slow", "meant", "more")
+    )
+    base = costs("base", same=1, slow=1, fast=1, lenient=1, meant=1, more=1)
+    head = costs("head", same=1, slow=1.05, fast=0.9, lenient=1.1, new=1, meant=1.05, more=1.1)
     repo.branch(
-        FILES | matrix | base, costs("head", same=1, slow=1.05, fast=0.9, lenient=1.1, new=1)
+        FILES | PYTEST_BENCHMARK | base | matrix(spent, thresholds=lenient),
+        head | matrix(spent, meant, exceeded, thresholds=lenient),
     )
     ran = repo.gate(hardware="L4")
     assert findings(ran) == {
         "test_speed[slow]": "slower",
+        "test_speed[meant]": "accepted_slowdown",
+        "test_speed[more]": "slower",
         "test_other_fixture": "slower",
         "test_speed[fast]": "faster",
     }, ran
@@ -46,6 +60,8 @@ def test_only_the_slowed_benchmarks_block(repo):
     [slow] = [each for each in ran.report["comparisons"] if each["test"].endswith("[slow]")]
     assert 1.02 < slow["low"] < slow["ratio"] < slow["high"] < 1.08
     assert "1 new benchmark" in ran.out
+    for remark in ("the base has its entry already", "accepts only 8%", "can be deleted once"):
+        assert remark in ran.out
 
     lines = [line.split() for line in repo.project.lines("ran")]
     _, sides, processes, devices = zip(*[x for x in lines if x[0] == "slow"][1:], strict=True)
@@ -54,8 +70,41 @@ def test_only_the_slowed_benchmarks_block(repo):
     assert sum(line[0] == "lenient" for line in lines) < len(sides)
 
 
+@pytest.mark.cpu_only
+def test_the_printed_entry_lets_the_slowdown_land_with_its_reason(repo, monkeypatch, tmp_path):
+    test = """
+        import pytest, clock, costs
+        @pytest.mark.parametrize("shape", ["it's 2*3: #1"])
+        def test_mm(gpu_benchmark, shape):
+            gpu_benchmark(lambda: clock.work(costs.COSTS["ours"]), name="ours")
+    """
+    base = FILES | {"test_speed.py": test} | costs("base", ours=1)
+    start = f"version: 1\ngate: {QUICK}\n"
+    repo.branch(base, costs("head", ours=1.2) | {"hardware_matrix.yaml": start})
+    blocked = repo.gate()
+    assert blocked.code == 1, blocked
+    [entry] = re.findall(r"(?ms)^accepted_slowdowns:.*?\n\n", blocked.out)
+    reason = "Rounds <b>well</b> now."
+    repo.commit({"hardware_matrix.yaml": start + entry.replace("Not explained yet.", reason)})
+    ran = repo.gate("--bundle", tmp_path / "job.zip")
+    assert (ran.code, [*findings(ran).values()]) == (0, ["accepted_slowdown"]), ran
+    assert "This change accepts a slowdown of up to" in ran.out
+
+    monkeypatch.chdir(repo.path)
+    files = {kind: tmp_path / kind for kind in ("json", "junit", "markdown", "html", "store")}
+    code, out = cli("merge", tmp_path / "job.zip", *(f"--{k}={v}" for k, v in files.items()))
+    assert code == 0, out
+    [finding] = json.loads(files["json"].read_text())["findings"]
+    [skipped] = ElementTree.parse(files["junit"]).iter("skipped")
+    for text in (out, finding["message"], skipped.get("message"), files["markdown"].read_text()):
+        assert re.search(rf"accepted up to 2\d%: {reason}", text)
+    assert "%: Rounds &lt;b&gt;well" in files["html"].read_text()
+
+
+@pytest.mark.cpu_only
 def test_a_spent_budget_is_inconclusive_and_does_not_block(repo):
-    repo.branch(FILES | costs("base", slow=1, mended=None), costs("head", slow=2, mended=1))
+    base = FILES | PYTEST_BENCHMARK | costs("base", slow=1, mended=None)
+    repo.branch(base, costs("head", slow=2, mended=1))
     ran = repo.gate("--budget=0")
     kinds = {(each["test"].split("::")[1], each["kind"]) for each in ran.report["findings"]}
     assert kinds == {
@@ -69,8 +118,9 @@ def test_a_spent_budget_is_inconclusive_and_does_not_block(repo):
     assert "not compared, failed on the base: TypeError" in ran.out
 
 
+@pytest.mark.cpu_only
 def test_a_slowdown_on_the_real_clock(repo):
     test = "import time\ndef test_nap(gpu_benchmark): gpu_benchmark(lambda: time.sleep(%s))"
-    repo.branch({"test_nap.py": test % 0.002}, {"test_nap.py": test % 0.02})
+    repo.branch({"test_nap.py": test % 0.002} | matrix(), {"test_nap.py": test % 0.02})
     ran = repo.gate()
     assert (ran.code, findings(ran)) == (1, {"test_nap": "slower"}), ran

@@ -119,6 +119,7 @@ def test_the_printed_command_fails_as_the_run_did(nightly, shared_project, tmp_p
     assert [name in r["test"] for r in results if r["outcome"] == "failed"] == [True]
 
 
+@pytest.mark.cpu_only
 def test_a_variant_in_which_every_test_skips_itself_is_no_pass(joined):
     matrix = """
         version: 1
@@ -143,6 +144,7 @@ def variants(**backends):
     return {"hardware_matrix.yaml": json.dumps({"version": 1, "variants": declared})}
 
 
+@pytest.mark.cpu_only
 def test_the_base_runs_each_variant_as_it_defines_it(repo):
     test = "import os\ndef test_a(): assert os.environ['BACKEND'] == 'good'"
     repo.branch(
@@ -161,6 +163,7 @@ def test_the_base_runs_each_variant_as_it_defines_it(repo):
     }
 
 
+@pytest.mark.cpu_only
 def test_each_variant_is_built_and_timed_by_itself_on_both_sides(repo):
     test = """
         import clock
@@ -172,7 +175,7 @@ def test_each_variant_is_built_and_timed_by_itself_on_both_sides(repo):
         version: 1
         variants: {b: , lenient: }
         suites: {s: {paths: [test_speed.py], setup: cp $GPUMATRIX_VARIANT.txt cost.so}}
-        gate: {thresholds: {tests: "*", when: {variant: lenient}, threshold: 90%}}
+        gate: {alpha: 0.5, thresholds: {tests: "*", when: {variant: lenient}, threshold: 90%}}
     """
     files = {"clock.py": CLOCK, "conftest.py": USE_THE_CLOCK, "test_speed.py": test}
     files |= {"hardware_matrix.yaml": matrix, "b.txt": "2", "lenient.txt": "3"}
@@ -183,6 +186,7 @@ def test_each_variant_is_built_and_timed_by_itself_on_both_sides(repo):
     assert ratios == pytest.approx({"b": 1.25, "lenient": 1.1}, abs=0.015)
 
 
+@pytest.mark.cpu_only
 def test_bisect_takes_one_variant_and_also_before_it_was_declared(repo):
     test = "import os, lib\ndef test_a(): assert os.environ['BACKEND'] in lib.PORTED"
     good = repo.commit({"test_a.py": test, "lib.py": "PORTED = 'ab'"})
@@ -195,6 +199,7 @@ def test_bisect_takes_one_variant_and_also_before_it_was_declared(repo):
     assert "on cpu (b)" in ran.out
 
 
+@pytest.mark.cpu_only
 def test_a_resumed_run_keeps_its_variants(joined):
     test = """
         import os

@@ -8,6 +8,8 @@ from typing import NamedTuple
 DEFAULT_VARIANT = "default"
 #: In place of a test: the result of a suite's command that went wrong as a whole.
 COMMAND = "(command)"
+#: In place of a test: what a gate's finding is about when pytest fails beside its tests.
+SESSION = "(pytest session)"
 
 
 class Target(NamedTuple):

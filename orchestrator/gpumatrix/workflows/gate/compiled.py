@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from gpumatrix.analysis.compiled.cases import Recorded
 from gpumatrix.engine import Session
@@ -78,7 +79,13 @@ class KernelCheck:
             return [_told(f"nothing was checked for {names}: {error.message}", Verdict.INCOMPLETE)]
         changed = count(len({result.case.kernel for result in report.results}), "changed kernel")
         return [
-            *(_told(each.message, each.effect, each.test) for each in report.remarks),
+            *(
+                replace(
+                    _told(each.message, each.effect, each.test),
+                    hardware=each.hardware if each.effect is Verdict.FAIL else None,
+                )
+                for each in report.remarks
+            ),
             _told(f"{changed} for {names}, with Triton {report.triton}"),
         ]
 

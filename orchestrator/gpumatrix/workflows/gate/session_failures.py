@@ -21,13 +21,11 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
-from gpumatrix.model.keys import DEFAULT_VARIANT
+from gpumatrix.model.keys import DEFAULT_VARIANT, SESSION
 from gpumatrix.text import count
 from gpumatrix.workflows.gate.base import Base, by_target
 from gpumatrix.workflows.gate.failures import Allowance
 
-#: What a finding about such a failure has in the place of a test.
-SESSION = "(pytest session)"
 _MOST_ROUNDS = 30
 _KINDS = {
     Answer.NEW: (FindingKind.NEW_FAILURE, Verdict.FAIL),
