@@ -72,4 +72,4 @@ def test_any_other_slowdown_opens_a_regression(changes, ratio, accepted):
     for seed in range(10):
         found = series(changes, seed=seed)
         assert found.regression and found.ratio == pytest.approx(ratio, abs=0.015)
-        assert bool(found.accepted[0].ratio) == accepted
+        assert bool(found.accepted) == accepted

@@ -120,13 +120,19 @@ def analyse(
     """Judge a series from all its points, so that no old level is ever forgotten.
 
     Each of ``steps`` that the points bear out is taken out of them first. So it opens no
-    regression, and hides none that came before or after it.
+    regression, and hides none that came before or after it. The others are in time forgotten.
     """
+    from gpumatrix.analysis.changepoints import LASTING
+
     level, runs = list(points), [point.run_id for point in points]
     judged, taken = [], []
     for step in steps:
         at, times = bisect.bisect_left(runs, step.run_id), [point.seconds for point in level]
-        if ratio := step_within(times[:at], times[at:], step.up_to):
+        is_settled = len(points) - at > LASTING  # later points have no say in its size
+        ratio = (is_settled and step.ratio) or step_within(times[:at], times[at:], step.up_to)
+        if is_settled and not ratio:
+            continue
+        if ratio:
             level[at:] = [point._replace(seconds=point.seconds / ratio) for point in level[at:]]
             taken.append(_change(points[at - 1], points[at], ratio))
             step = replace(step, run_id=runs[at])

@@ -24,6 +24,13 @@ MATRIX = """
         expect: fail
         reason: The scales are not padded yet.
 """
+ACCEPTED = """
+    accepted_slowdowns:
+      - tests: "*::test_mm[4096]"
+        when: {hardware: B200, variant: next}
+        up_to: 25%
+        reason: Larger tiles round <better>.
+"""
 TESTS = """
     import os, pytest, kernels
 
@@ -129,7 +136,7 @@ _BROKEN = {
 BY_DAY = {
     "Pad the scales": kernels(pads=True),
     "Round faster": kernels(**_BROKEN),
-    "Use larger tiles": costs({4096: 1.2}),
+    "Use larger tiles": costs({4096: 1.2}) | {"hardware_matrix.yaml": MATRIX + ACCEPTED},
 }
 #: What the gate is asked about.
 CHANGE = {
