@@ -14,6 +14,8 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 def printable(text: str) -> str:
     """Write control characters and lone surrogates as escapes; tabs and newlines stay."""
+    if type(text) is str and text.isprintable():
+        return text
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
 
 

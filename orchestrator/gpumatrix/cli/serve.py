@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -83,6 +84,7 @@ def serve(
     from gpumatrix.store.location import Location
     from gpumatrix.web.access import Access
     from gpumatrix.web.app import WebApp
+    from gpumatrix.web.rendering import compile_templates
     from gpumatrix.web.server import Server
 
     access = Access.choose(host, token_file, no_token)
@@ -113,5 +115,7 @@ def serve(
             lines.append(f"Prometheus  http://127.0.0.1:{prometheus_port}/")
             if access.token:
                 lines.append(f"user        {local.USER}, with the token as the password")
+        compile_templates()
+        gc.freeze()  # or now and then a reader waits for a walk through all that is imported
         print(*lines, f"store       {Location.parse(store).shown}{waiting}", sep="\n", flush=True)
         server.serve_forever()

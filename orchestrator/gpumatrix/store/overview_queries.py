@@ -31,18 +31,24 @@ def latest(
 ) -> list[Run]:
     """Newest first. ``among`` is one of the conditions of ``track_queries``."""
     c = runs.c
-    # Sorting ids alone keeps the wide columns of all other runs unread.
-    ids = select(c.id).where(among).order_by(c.id.desc()).limit(limit)
     if finished:
-        ids = ids.where(c.verdict.is_not(None))
+        among &= c.verdict.is_not(None)
     if verdict:
-        ids = ids.where(c.verdict == str(verdict))
-    if until is not None:
-        ids = ids.where(c.id <= until)
+        among &= c.verdict == str(verdict)
+    wanted = latest_ids(store, among, limit, until)
     with store.reading() as connection:
-        wanted = list(connection.scalars(ids))
         found = connection.execute(select(runs).where(c.id.in_(wanted)).order_by(c.id.desc()))
         return [rows.to_run(row) for row in found]
+
+
+def latest_ids(
+    store: Store, among: ColumnElement[bool], limit: int, until: int | None = None
+) -> list[int]:
+    """As ``latest``. Sorting ids alone keeps the wide columns of all other runs unread."""
+    c = runs.c
+    ids = select(c.id).where(among).order_by(c.id.desc()).limit(limit)
+    with store.reading() as connection:
+        return list(connection.scalars(ids if until is None else ids.where(c.id <= until)))
 
 
 def following(store: Store, among: ColumnElement[bool], run_id: int, limit: int) -> int | None:
@@ -98,9 +104,17 @@ def speed_changes(store: Store, run: Run) -> set[str]:
 def tallies_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, list[Tally]]:
     found = defaultdict(list)
     with store.reading() as connection:
-        for row in connection.execute(select(tallies).where(tallies.c.run_id.in_(run_ids))):
+        for row in connection.execute(select(tallies).where(tallies.c.run_id.in_(run_ids))).all():
             found[row[0]].append(Tally.of(row))
     return found
+
+
+def passing_against_rules(store: Store, run_ids: Sequence[int]) -> list[int]:
+    """Those of the runs in which a test passed against a rule."""
+    t = tallies.c
+    query = select(t.run_id).where(t.run_id.in_(run_ids), t.outcome == str(Outcome.XPASSED))
+    with store.reading() as connection:
+        return list(connection.scalars(query.distinct()))
 
 
 def plans_by_run(store: Store, run_ids: Sequence[int]) -> dict[int, dict[Target, int | None]]:

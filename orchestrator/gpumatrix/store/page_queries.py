@@ -27,6 +27,7 @@ from gpumatrix.text import by_number
 
 _BAD = [str(outcome) for outcome in BAD_OUTCOMES]
 _DOUBTFUL = [str(outcome) for outcome in (Outcome.XPASSED, Outcome.NOT_RUN, Outcome.FLAKY)]
+_NEW, _NOTED = -2, -1  # ranks before those of outcomes
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,14 @@ class Filter:
     variant: str = ""
     new: str = ""  # anything asks for the new failures, which only the caller knows
 
-    def conditions(self) -> list[ColumnElement[bool]]:
+    def on_tests(self) -> list[ColumnElement[bool]]:
+        equal = [(tests.c.suite, self.suite), (tests.c.variant, self.variant)]
+        return [column == safe(value) for column, value in equal if value]
+
+    def on_results(self) -> list[ColumnElement[bool]]:
+        """With ``q``, they read the result's row of ``tests`` too."""
         r, t = results.c, tests.c
-        equal = [(t.suite, self.suite), (r.hardware, self.hardware), (r.rule, self.rule)]
-        equal.append((t.variant, self.variant))
+        equal = [(r.hardware, self.hardware), (r.rule, self.rule)]
         found = [column == safe(value) for column, value in equal if value]
         if self.cause:
             found += [r.outcome.in_(_BAD), safe(self.cause) == CAUSE]
@@ -75,37 +80,43 @@ def tests_of(
     offset: int,
     limit: int,
     new: Iterable[ResultKey] = (),
+    noted: Iterable[ResultKey] = (),
 ) -> tuple[list[Row], int]:
     """A page of the tests that have a matching result, and how many there are.
 
-    The ``new`` failures come first, and then the others.
+    The ``new`` failures come first, then the ``noted`` tests, and then the others, worst first.
     """
     r, t = results.c, tests.c
     rank = case((r.fails_run, 0), (r.outcome.in_(_DOUBTFUL), 1), (r.rule.is_not(None), 2), else_=3)
-    query = (
-        select(r.test_id, func.min(rank), *map(func.min, (t.suite, t.name, t.variant)))
-        .join_from(results, tests, t.id == r.test_id)
-        .where(r.run_id == run_id, *wanted.conditions())
+    ranked = (
+        select(r.test_id, func.min(rank).label("rank"))
+        .select_from(results.join(tests, t.id == r.test_id) if wanted.q.split() else results)
+        .where(r.run_id == run_id, *wanted.on_results())
         .group_by(r.test_id)
+        .subquery()
     )
-    first = {
-        (target.suite, safe(test), target.variant)
-        for target, test in new
+    query = select(ranked, t.suite, t.name, t.variant).join(tests, t.id == ranked.c.test_id)
+    ahead = {
+        (target.suite, safe(test), target.variant): place
+        for place, keys in ((_NOTED, noted), (_NEW, new))
+        for target, test in keys
         if wanted.hardware in ("", target.hardware)
     }
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
+        listed = connection.execute(query.where(*wanted.on_tests())).all()
         # No order that both databases have puts 64 before 128.
         matching = sorted(
-            ((suite, name, variant) not in first, place, suite, by_number(name), variant, test_id)
-            for test_id, place, suite, name, variant in connection.execute(query).all()
+            (ahead.get((suite, name, variant), place), suite, by_number(name), variant, test_id)
+            for test_id, place, suite, name, variant in listed
         )
-        ids = [test_id for is_old, *_, test_id in matching if not (wanted.new and is_old)]
+        ids = [one[-1] for one in matching if one[0] == _NEW or not wanted.new]
         page = ids[offset : offset + limit]
         whole = select(results, *TEST_COLUMNS).join(tests, t.id == r.test_id)
         for chunk in chunks(page):
-            for row in connection.execute(whole.where(r.run_id == run_id, r.test_id.in_(chunk))):
-                found[row.test_id][row.hardware] = rows.to_result(row)
+            of_page = whole.where(r.run_id == run_id, r.test_id.in_(chunk))
+            for row in connection.execute(of_page).all():
+                found[row[1]][row[2]] = rows.to_result(row)
     firsts = [(next(iter(found[test_id].values())), found[test_id]) for test_id in page]
     return [Row(one.suite, one.variant, one.test, each) for one, each in firsts], len(ids)
 
@@ -126,14 +137,15 @@ def past_results(
     query = select(results, *TEST_COLUMNS).join(tests, t.id == r.test_id)
     found: dict[int, dict[Target, Result]] = defaultdict(dict)
     with store.reading() as connection:
-        for row in connection.execute(query.where(r.run_id.in_(run_ids), r.test_id.in_(ids))):
+        query = query.where(r.run_id.in_(run_ids), r.test_id.in_(ids))
+        for row in connection.execute(query).all():
             result = rows.to_result(row)
-            found[row.run_id][result.target] = result
+            found[row[0]][result.target] = result
     return found
 
 
 class Timing(NamedTuple):
-    """One run's point in a benchmark's trend."""
+    """One run's point in a benchmark's trend. Its measurement lacks the samples."""
 
     run_id: int
     started: float
@@ -166,7 +178,7 @@ def timings(
         for hardware in connection.scalars(kinds).all():
             latest = connection.execute(query.where(m.hardware == hardware)).all()
             found[hardware] = [
-                Timing(p.run_id, p.started, p.commit, p.narrow, rows.to_measurement(p))
+                Timing(p[0], p[-3], p[-2], p[-1], rows.to_measurement(p, with_samples=False))
                 for p in reversed(latest)
             ]
     return {hardware: points for hardware, points in found.items() if points}
@@ -215,7 +227,5 @@ def spans(store: Store, run_id: int, origin: float, grain: float | None) -> list
     )
     query = select(grouped, t.suite, t.variant, t.name, t.exact).join(tests, t.id == grouped.c.one)
     with store.reading() as connection:
-        found = connection.execute(query.order_by(grouped.c.f0))
-        return [
-            Span._make((*r[:7], r.suite, r.variant, rows.test_name(r.name, r.exact))) for r in found
-        ]
+        found = connection.execute(query.order_by(grouped.c.f0)).all()
+    return [Span._make((*row[:7], *row[8:10], rows.test_name(*row[10:]))) for row in found]

@@ -34,6 +34,8 @@ T = TypeVar("T")
 Values = tuple[Any, ...]
 
 _RUN_JSON = ("hardware", "suites", "time_spent", "request", "rules", "variants")
+# A row is read by position, which is many times as fast as by name.
+_RUN_PLACES = {field.name: tables.runs.c.keys().index(field.name) for field in fields(Run)}
 _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
 
@@ -103,14 +105,15 @@ def run_values(run: Run) -> dict[str, Any]:
 
 def to_run(row: Any) -> Run:
     """A ``Run`` from a whole row of ``runs``."""
-    values = {f.name: getattr(row, f.name) for f in fields(Run)}
+    values = {name: row[place] for name, place in _RUN_PLACES.items()}
     for name in _RUN_JSON:
         value = json.loads(values[name])
         values[name] = tuple(value) if isinstance(value, list) else value
-    values["kind"] = RunKind(row.kind)
-    values["verdict"] = Verdict(row.verdict) if row.verdict else None
-    values["autotune"] = Autotune(row.autotune)
-    values["gpu_seconds"] = row.gpu_seconds and GpuSeconds.from_json(json.loads(row.gpu_seconds))
+    verdict, spent = values["verdict"], values["gpu_seconds"]
+    values["kind"] = RunKind(values["kind"])
+    values["verdict"] = Verdict(verdict) if verdict else None
+    values["autotune"] = Autotune(values["autotune"])
+    values["gpu_seconds"] = spent and GpuSeconds.from_json(json.loads(spent))
     return Run(**values)
 
 
@@ -223,16 +226,18 @@ def measurement_values(
     )
 
 
-def to_measurement(row: Any) -> Measurement:
+def to_measurement(row: Any, with_samples: bool = True) -> Measurement:
+    """A ``Measurement`` from a row that begins with the columns of ``measurements``."""
+    name, _, time, flops, moved, roofline, dtype, timer, _, _, flags, extra, samples = row[5:18]
     return Measurement(
-        seconds=row.seconds,
-        name=row.name,
-        samples=tuple(json.loads(row.samples)),
-        flops=row.flops,
-        bytes=row.bytes,
-        dtype=row.dtype,
-        timer=row.timer,
-        flags=tuple(json.loads(row.flags)),
-        extra=_mapping(row.extra),
-        roofline=row.roofline,
+        seconds=time,
+        name=name,
+        samples=tuple(json.loads(samples)) if with_samples else (),
+        flops=flops,
+        bytes=moved,
+        dtype=dtype,
+        timer=timer,
+        flags=() if flags == "[]" else tuple(json.loads(flags)),
+        extra=_mapping(extra),
+        roofline=roofline,
     )

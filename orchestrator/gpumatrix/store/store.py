@@ -109,9 +109,9 @@ class Store:
             yield connection
 
     @contextmanager
-    def transaction(self) -> Iterator[Store]:
-        """A store, for one thread, whose calls take effect together at the end, or not at all."""
-        with self.writing() as connection:
+    def transaction(self, *, only_reading: bool = False) -> Iterator[Store]:
+        """A store, for one thread, whose calls see one state, and all take effect or none."""
+        with self.reading() if only_reading else self.writing() as connection:
             yield Store(self._database.within(connection))
 
     def compact(self) -> None:

@@ -93,18 +93,23 @@ class Summary:
 
     @classmethod
     def load(cls, store: Store, run_id: int, limit: int = 10) -> Summary:
-        """``limit`` is the most entries in a section."""
+        """``limit`` is the most entries in a section. With 0, only the heading can be told."""
         run = store.run(run_id)
         grid = Grid.load(store, run)
         incidents = [i for i in store.incidents(run_id) if i.kind is not IncidentKind.SCOPE]
         printed = [i for i in incidents if i.kind is IncidentKind.PYTEST_OUTPUT]
         incidents = [i for i in incidents if i.kind is not IncidentKind.PYTEST_OUTPUT]
+        if not limit:
+            return cls(
+                run, grid, [], [], versions_of(store, run), [], 0, _reasons(run, grid, incidents)
+            )
+        has = grid.total.counts
         sections = [
             _failures(store, run, grid, limit),
-            _stale_rules(store, run, limit),
+            *([_stale_rules(store, run, limit)] if has[Outcome.XPASSED] else []),
             _flaky(store, run, grid, limit),
             _incidents(incidents, limit),
-            _not_run(store, run, limit),
+            *([_not_run(store, run, limit)] if has[Outcome.NOT_RUN] else []),
             _pytest_output(printed, limit),
         ]
         notes = reuse_notes(store, run) + _labels(store, run, limit) + _rules_at_work(grid, limit)

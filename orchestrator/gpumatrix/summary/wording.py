@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from gpumatrix.model import DEFAULT_VARIANT, Facts, Incident, Target
+from gpumatrix.model import Facts, Incident, Target
 from gpumatrix.summary.reproduce import reproduce as reproduce
 from gpumatrix.text import duration as duration
 from gpumatrix.text import figure as figure
@@ -40,7 +40,7 @@ def percent(share: float | None) -> str:
 
 def change(ratio: float | None) -> str:
     """A ratio of times, such as "+5.2%"."""
-    return "" if ratio is None or not math.isfinite(ratio) else f"{ratio - 1:+.1%}"
+    return "" if ratio is None or not math.isfinite(ratio) else f"{ratio - 1:+z.1%}"
 
 
 def moment(unix_time: float) -> str:
@@ -54,7 +54,7 @@ def listed(names: Iterable[str]) -> str:
 
 def in_variant(name: str, variant: str | None) -> str:
     """Any name as ``Target.place`` words the hardware's: "unit", or "unit (nightly)"."""
-    return Target("", variant or DEFAULT_VARIANT, name).place
+    return Target("", variant, name).place if variant else name
 
 
 def places(targets: Iterable[Target]) -> list[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import NamedTuple, Protocol
 from urllib.parse import parse_qsl
@@ -90,10 +91,13 @@ class WebApp:
                 body = self._exporter.scrape(self.store())
                 return Response(HTTPStatus.OK, self._exporter.content_type, body)
             if path == "/artifact":
-                return _artifact(self._request(query))
+                with self._request(query) as request:
+                    return _artifact(request)
             if path not in PAGES:
                 raise UsageError("there is no such page")
-            return Response.html(PAGES[path](self._request(query)))
+            with self._request(query) as request:
+                page = PAGES[path](request)
+            return Response.html(page)
         except NoRunsError:
             return _notice(
                 HTTPStatus.OK, "No runs yet", "Results appear here once a run has begun."
@@ -105,19 +109,22 @@ class WebApp:
                 return Response.plain(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
             return _notice(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", str(error))
 
-    def _request(self, query: str) -> Request:
+    @contextmanager
+    def _request(self, query: str) -> Iterator[Request]:
+        """All that it reads is of one moment, also while a run is being written."""
         try:
             values = dict(parse_qsl(query, errors="surrogatepass", max_num_fields=50))
         except ValueError:
             raise UsageError("the address is malformed") from None
         if (store := self.store()) is None:
             raise NoRunsError("no store yet")
-        # A link in an alert or in Grafana has only a metric's label, which may be cut short.
-        if "test" in values:
-            values["test"] = labels.test_of(store, values["test"])
-            if "name" in values:
-                values["name"] = labels.measurement_of(store, values["test"], values["name"])
-        return Request(store, values)
+        with store.transaction(only_reading=True) as store:
+            # A link in an alert or in Grafana has only a metric's label, which may be cut short.
+            if "test" in values:
+                values["test"] = labels.test_of(store, values["test"])
+                if "name" in values:
+                    values["name"] = labels.measurement_of(store, values["test"], values["name"])
+            yield Request(store, values)
 
 
 def _artifact(request: Request) -> Response:

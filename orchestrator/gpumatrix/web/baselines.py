@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 from gpumatrix.analysis.history import Series
 from gpumatrix.model import BenchmarkKey, Comparison, Run, RunKind, Track
 from gpumatrix.model.findings import Speed
-from gpumatrix.store import Store, series_queries
+from gpumatrix.store import Store, overview_queries, run_queries, series_queries, track_queries
 from gpumatrix.store.series_queries import Acceptance
 from gpumatrix.summary.status import Tone
 
+# The level of so short a series is partly made of the very point that is to be held against it.
+_FEW_POINTS = 5
 _SPEED_TONES: dict[Speed, Tone] = {
     Speed.SLOWER: "bad",
     Speed.ACCEPTED: "warn",
@@ -30,7 +34,8 @@ class Baselines:
     """A run is held against a track's history. A gate is held against its own base alone."""
 
     def __init__(self, store: Store, run: Run, track: Track) -> None:
-        self._run = run
+        self._store, self._run, self._track = store, run, track
+        self._times_before: dict[int, dict[BenchmarkKey, list[float]]] = {}
         self._compared = {BenchmarkKey(c.key, c.name): c for c in store.comparisons(run.id)}
         with store.reading() as connection:
             self.accepted = series_queries.acceptances_of(connection, track)
@@ -44,13 +49,25 @@ class Baselines:
         if state is None or not state.segments or run_id <= state.segments[0].first_run:
             return None
         accepted = self.accepted.get(key, [])
-        ratio = seconds / _baseline(state, run_id, accepted)
+        is_young = state.points <= _FEW_POINTS and not (accepted or state.accepted)
+        earlier = self._earlier(run_id).get(key) if is_young else None
+        ratio = seconds / (median(earlier) if earlier else _baseline(state, run_id, accepted))
         opened = state.since_run is not None and state.since_run <= run_id
         if state.regression and opened and ratio >= 1 + state.threshold / 2:
             return Standing(ratio, state.regression, "bad")
         if ratio - 1 > max(state.threshold, 3 * state.noise):
             return Standing(ratio, "slower", "warn")
         return Standing(ratio)
+
+    def _earlier(self, run_id: int) -> dict[BenchmarkKey, list[float]]:
+        """The times in the few runs of the track's history before this one."""
+        if run_id not in self._times_before:
+            times = self._times_before[run_id] = defaultdict(list)
+            among = track_queries.in_history(self._track)
+            for other in overview_queries.latest_ids(self._store, among, _FEW_POINTS, run_id - 1):
+                for one in run_queries.measured(self._store, other):
+                    times[one.key].append(one.measurement.seconds)
+        return self._times_before[run_id]
 
 
 def _of_gate(comparison: Comparison) -> Standing:

@@ -24,8 +24,9 @@ class PageCell(Cell):
         return [*super().lines(), *dict.fromkeys(self.remarks)]
 
     def __iadd__(self, other: PageCell) -> PageCell:
-        self.counts += other.counts
-        self.failing += other.failing
+        for outcome, number in other.counts.items():
+            self.counts[outcome] += number
+            self.failing[outcome] += other.failing[outcome]
         self.unfinished += other.unfinished
         self.remarks += other.remarks
         return self
@@ -71,10 +72,16 @@ def cells_of(store: Store, run: Run, findings: Iterable[Finding]) -> dict[Target
     return cells
 
 
-def by_place(cells: Mapping[Target, PageCell]) -> dict[str | None, PageCell]:
-    """The sums for each ``Target.place``, and in all under None."""
-    sums: dict[str | None, PageCell] = defaultdict(PageCell)
+def by_place(cells: Mapping[Target, PageCell]) -> dict[str, PageCell]:
+    """The sums for each ``Target.place``."""
+    sums: dict[str, PageCell] = defaultdict(PageCell)
     for target, cell in cells.items():
         sums[target.place] += cell
-        sums[None] += cell
     return sums
+
+
+def total(cells: Mapping[Target, PageCell]) -> PageCell:
+    whole = PageCell()
+    for cell in cells.values():
+        whole += cell
+    return whole

@@ -73,7 +73,7 @@ def compare(request: Request) -> Page:
         "show": show,
         "setups": (one, other),
         "across": sides.across,
-        "totals": [cells.by_place(counted[run.id])[None] for run in (a, b)],
+        "totals": [cells.total(counted[run.id]) for run in (a, b)],
         "traits": run_setups.traits(one, other),
         "packages": run_setups.other_packages(one, other),
         "cautions": run_setups.cautions(one, other),

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpumatrix.model import TIME_USES, Device, IncidentKind, Run
+from gpumatrix.model import TIME_USES, Device, IncidentKind, Run, RunKind
 from gpumatrix.store import Store, page_queries
 from gpumatrix.store.page_queries import Span
+from gpumatrix.summary.wording import duration, in_variant, one_line
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
 
@@ -25,6 +26,19 @@ class Bar(NamedTuple):
     width: float
     lane: int
     span: Span
+
+    @property
+    def title(self) -> str:
+        """For a bar of attempts that have ended."""
+        span = self.span
+        more = f" and {span.attempts - 1} more" if span.attempts > 1 else ""
+        wrong = f", {span.bad} went wrong" if span.bad else ""
+        name = in_variant(one_line(span.test, 150), span.variant)
+        return f"{name}{more}: {duration(span.seconds)}{wrong}"
+
+    @property
+    def tone(self) -> str:
+        return "bad" if self.span.bad else "warn" if self.span.retries == self.span.attempts else ""
 
 
 @dataclass(frozen=True)
@@ -53,11 +67,13 @@ def timeline(store: Store, run: Run, hardware: str = "") -> dict[str, Any]:
         Span(a.device, a.since, a.until, a.until - a.since, 0, 0, 0, a.suite, a.variant, a.test)
         for a in run.activities
     ]
-    found = sorted((_without_pauses(span, run) for span in found), key=lambda span: span.start)
+    if pauses := run.pauses:
+        found = [_without_pauses(span, pauses) for span in found]
+    found.sort(key=lambda span: span.start)
     by_device: dict[str, list[Span]] = defaultdict(list)
     for span in found:
         by_device[span.device].append(span)
-        devices.setdefault(span.device, Device(span.device, "", ""))
+    devices |= {name: Device(name, "", "") for name in by_device if name not in devices}
     # Nodes' clocks may differ from the driver's.
     start = min([run.started, *(span.start for span in found)])
     length = max([run.started + length, *(span.end for span in found)]) - start
@@ -72,16 +88,24 @@ def timeline(store: Store, run: Run, hardware: str = "") -> dict[str, Any]:
         "devices_left_out": len(shown[_MOST_DEVICES:]),
         "kinds": list(dict.fromkeys(filter(None, (d.hardware for d in devices.values())))),
         "single": single,
+        "after_head": _after_head(run, found, start, length),
         "pruned": store.is_pruned(run.id),
         "ticks": _ticks(length),
         "spent": spent if sum(run.time_spent.values()) > 0 else [],
     }
 
 
-def _without_pauses(span: Span, run: Run) -> Span:
+def _after_head(run: Run, spans: Sequence[Span], start: float, length: float) -> float | None:
+    """Where, in percent, a gate went on to its base, reruns and timing, which leave no attempts."""
+    if run.kind is not RunKind.GATE or run.activities or not spans:
+        return None
+    return round(100 * (max(span.end for span in spans) - start) / length, 2)
+
+
+def _without_pauses(span: Span, pauses: Sequence[tuple[float, float]]) -> Span:
     """The timeline leaves out the time in which a run waited to be resumed."""
     middle = (span.start + span.end) / 2
-    paused = sum(end - start for start, end in run.pauses if (start + end) / 2 < middle)
+    paused = sum(end - start for start, end in pauses if (start + end) / 2 < middle)
     return span._replace(start=span.start - paused, end=span.end - paused) if paused else span
 
 

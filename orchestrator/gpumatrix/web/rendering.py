@@ -39,6 +39,12 @@ def render(page: Page, **more: Any) -> str:
     return _environment().get_template(page.template).render({**page.values, **more})
 
 
+def compile_templates() -> None:
+    """For a server, whose first reader would otherwise wait for this."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 def url(path: str, **query: object) -> str:
     """Relative, and every page is at the top level, so a proxy may serve them under a prefix."""
     given = [_parameter(key, str(value)) for key, value in query.items() if value not in (None, "")]
@@ -56,9 +62,9 @@ def variant_query(variant: str, among: Sequence[str]) -> str:
 
 
 def _finalize(value: object) -> object:
-    if value is None:
-        return ""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    if isinstance(value, str):
+        return value if value.isprintable() or isinstance(value, Markup) else printable(value)
+    return "" if value is None else value
 
 
 @cache

@@ -47,6 +47,8 @@ class Request:
     @cached_property
     def labels(self) -> list[ProfileLabel]:
         """The most important first, whichever ran last: a nightly, then by the number of tests."""
+        if len(self.tracks.labels) < 2:
+            return self.tracks.labels
         last = self.tracks.last_finished
         tallies = overview_queries.tallies_by_run(self.store, list(last.values()))
 

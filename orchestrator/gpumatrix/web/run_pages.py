@@ -20,7 +20,7 @@ from gpumatrix.store import (
 )
 from gpumatrix.store.page_queries import Filter
 from gpumatrix.summary import compose
-from gpumatrix.summary.status import Grid, is_running
+from gpumatrix.summary.status import is_running
 from gpumatrix.text import printable
 from gpumatrix.web import cells
 from gpumatrix.web.failures import News, results_in
@@ -98,7 +98,7 @@ def _recent(request: Request) -> dict[str, Any]:
 def known_test(request: Request) -> dict[str, int]:
     """The ids of the test that is asked for, in the run's variants and in one that is named."""
     store, suite, name = request.store, request.text("suite"), request.text("test")
-    variants = {*Grid.load(store, request.run).variants, request.text("variant") or DEFAULT_VARIANT}
+    variants = {*map(printable, request.run.variants), request.text("variant") or DEFAULT_VARIANT}
     ids = page_queries.test_ids(store, suite, name, variants)
     if not ids and all((one.suite, one.test) != (suite, name) for one in request.run.activities):
         raise UsageError(f"suite {suite!r} has no test {name!r}")
@@ -164,9 +164,7 @@ def _listing(request: Request, kind: RunKind) -> Page:
     findings = overview_queries.findings_by_run(store, ids)
     values = {
         "gates": kind is RunKind.GATE,
-        "entries": [
-            (run, cells.by_place(counted[run.id])[None], findings[run.id]) for run in shown
-        ],
+        "entries": [(run, cells.total(counted[run.id]), findings[run.id]) for run in shown],
         "before": shown[-1].id if len(found) > len(shown) else None,
         "refresh": any(map(is_running, shown)),
     }
