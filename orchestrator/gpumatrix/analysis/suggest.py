@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections import defaultdict
@@ -14,7 +15,7 @@ from gpumatrix.errors import UsageError
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule, When
 from gpumatrix.matrix.writing import rules_as_yaml
-from gpumatrix.model import DEFAULT_VARIANT, Outcome, Result
+from gpumatrix.model import DEFAULT_VARIANT, Outcome, Result, Target
 from gpumatrix.model.keys import COMMAND
 from gpumatrix.text import file_of, first_line
 
@@ -264,11 +265,12 @@ def _is_exact(text: str, failures: Sequence[Result], others: Sequence[Result]) -
     except (UsageError, UnicodeError):
         return False
 
+    @functools.cache
+    def holding_on(target: Target) -> list[Rule]:
+        axes = target._asdict().items()
+        return [rule for rule in rules if all(rule.when.admits(key, name) for key, name in axes)]
+
     def covered(result: Result) -> bool:
-        return any(
-            all(rule.when.admits(key, name) for key, name in result.target._asdict().items())
-            and rule.selects(result.test, result.params)
-            for rule in rules
-        )
+        return any(rule.selects(result.test, result.params) for rule in holding_on(result.target))
 
     return all(map(covered, failures)) and not any(map(covered, others))

@@ -58,7 +58,8 @@ class TargetSession:
 
     @property
     def listens(self) -> bool:
-        return any(told and told.listens for told in (self.opened, self.collection))
+        opened, collection = self.opened, self.collection
+        return bool((opened and opened.listens) or (collection and collection.listens))
 
     @property
     def matters(self) -> bool:

@@ -22,7 +22,7 @@ class ResultBuffer:
         self._incidents: list[Incident] = []
         self._told: set[tuple[object, ...]] = set()
         self._told_of: Counter[object] = Counter()
-        self._revisable: dict[ResultKey, Outcome] = {}
+        self._revisable: dict[str, dict[Target, Outcome]] = defaultdict(dict)  # by test
         self._stored: Counter[Target] = Counter()  # planned, with what a resumed run has done
         self._collected: set[Target] = set()
         self._files: set[ResultKey] = set()  # keys in the plan that name no test in a file
@@ -58,14 +58,15 @@ class ResultBuffer:
         for watcher in self.watchers:
             watcher(result)
         counts = self.counts[result.hardware]
-        if self._revisable and (earlier := self._revisable.pop(result.key, None)):
+        revisable = self._revisable.get(result.test)
+        if revisable and (earlier := revisable.pop(result.target, None)):
             counts[earlier] -= 1
         elif "::" not in result.test and result.key not in self._files:  # a whole file
             self._files.add(result.key)
             self._extend_plan(result.target, 1, 1)
         counts[result.outcome] += 1
         if len(result.attempts) > 1 or (result.outcome is not Outcome.PASSED and result.failures):
-            self._revisable[result.key] = result.outcome
+            self._revisable[result.test][result.target] = result.outcome
         self.executed |= bool(result.attempts)
         if result.fails_run and result.confirmed:
             self.failing.append(result)

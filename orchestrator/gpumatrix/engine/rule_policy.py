@@ -18,6 +18,7 @@ from gpumatrix.model import BAD_OUTCOMES, Attempt, Facts, Outcome, Result, Resul
 from gpumatrix.model.checks import KernelBugError
 from gpumatrix.model.failure import FailureSignature, cause_of
 from gpumatrix.model.messages import Collected, Planned
+from gpumatrix.model.results import deciding_attempt
 from gpumatrix.scheduler.state import Selection, Settled
 from gpumatrix.text import file_of
 
@@ -172,7 +173,7 @@ class RulePolicy:
     def _judged(self, settled: Settled) -> Result:
         target, test, attempts = settled.target, settled.test, settled.attempts
         suite, variant, hardware = target
-        deciding = next((a for a in reversed(attempts) if not a.discounted), None)
+        deciding = deciding_attempt(attempts)
         facts = (deciding and deciding.facts) or self._facts_of(target)
         facts = self._judge.marked(facts, test.markers)
         failure = _failure_of(settled)

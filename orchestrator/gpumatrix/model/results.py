@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpumatrix.compat import StrEnum
@@ -91,6 +91,14 @@ class Attempt:
         return self.signature or FailureSignature.from_message(self.outcome, self.message)
 
 
+def deciding_attempt(attempts: Sequence[Attempt]) -> Attempt | None:
+    """The last attempt that counts."""
+    for attempt in reversed(attempts):
+        if not attempt.discounted:
+            return attempt
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """The one outcome of a test on a target, after retries and rules."""
@@ -134,7 +142,7 @@ class Result:
     @property
     def deciding(self) -> Attempt | None:
         """The last attempt that counts."""
-        return next((a for a in reversed(self.attempts) if not a.discounted), None)
+        return deciding_attempt(self.attempts)
 
     @property
     def failures(self) -> list[Attempt]:

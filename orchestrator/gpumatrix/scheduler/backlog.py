@@ -119,7 +119,10 @@ class Backlog:
         return self._seen_seconds / self._seen
 
     def _estimate(self, unit: Unit) -> float:
-        return sum(self._guess if case.estimate is None else case.estimate for case in unit)
+        seconds = 0.0
+        for case in unit:  # most units are one test, for which a generator costs three times this
+            seconds += self._guess if case.estimate is None else case.estimate
+        return seconds
 
     def _count(self, unit: Unit, sign: int) -> None:
         self._units += sign

@@ -6,7 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
-from gpumatrix.model import Attempt, Device, Incident, IncidentKind, Outcome, Target, Verdict
+from gpumatrix.model import Attempt, Device, Incident, IncidentKind, Outcome, Target
 from gpumatrix.model import messages as m
 from gpumatrix.model.failure import FailureKind
 from gpumatrix.model.results import Discount
@@ -14,7 +14,7 @@ from gpumatrix.scheduler import retries
 from gpumatrix.scheduler.demand import requests_for
 from gpumatrix.scheduler.devices import DeviceTable
 from gpumatrix.scheduler.diagnosis import is_bad
-from gpumatrix.scheduler.placement import place, widest
+from gpumatrix.scheduler.placement import place
 from gpumatrix.scheduler.sequences import Sequences
 from gpumatrix.scheduler.startup_failures import StartupFailures, attempt_of, incidents_of
 from gpumatrix.scheduler.state import (
@@ -31,11 +31,14 @@ from gpumatrix.scheduler.state import (
     Worker,
     width_of,
 )
+from gpumatrix.scheduler.unrunnable import UnrunnableWork
 from gpumatrix.scheduler.workers import WorkerTable
 
 # A test that took this much longer than thought has its batch taken back, for idle devices.
 _OVERRUN_SECONDS = 2.0
 _DISCOUNT_OF = {m.End.KILLED: Discount.KILLED, m.End.LOST: Discount.NODE_LOST}
+
+_DeviceEvent = m.Leased | m.Contested | m.Inspected
 
 
 class Scheduler:
@@ -54,6 +57,7 @@ class Scheduler:
         self._retries = retries.RetryTracker(
             limits, policy, self._emit, self._request, self._suspect
         )
+        self._unrunnable = UnrunnableWork(self._emit, self._retries, self._startups)
         self._suspects: deque[tuple[str, str]] = deque()
         self._stopped = False
         self._now = 0.0
@@ -114,7 +118,7 @@ class Scheduler:
         for queue in group.queues:
             stuck = [rerun for rerun in group.reruns if rerun.case.queue is queue]
             if queue.has_work or stuck:
-                self._drop(group, queue, stuck)
+                self._unrunnable.drop(group, queue, stuck)
 
     def drop_all(self, hardware: str, reason: str) -> None:
         """Give up on what waits for this kind of hardware."""
@@ -122,7 +126,7 @@ class Scheduler:
         while group.reruns:
             self._retries.answer(group.reruns.popleft(), None)
         for queue in group.queues:
-            self._give_up(queue, reason, IncidentKind.MISSING_HARDWARE)
+            self._unrunnable.give_up(queue, reason, IncidentKind.MISSING_HARDWARE)
 
     def leave_out(self, target: Target, reason: str) -> None:
         """Skip the target's tests that no worker has been given."""
@@ -147,17 +151,17 @@ class Scheduler:
             self._changed[group.name] = group
             group.reruns.clear()
             for queue in group.queues:
-                self._give_up(queue, reason, IncidentKind.STOPPED)
+                self._unrunnable.give_up(queue, reason, IncidentKind.STOPPED)
 
     def handle(self, event: m.Event, now: float) -> None:
         self._now = now
-        if isinstance(event, m.Leased | m.Contested | m.Inspected):
+        if isinstance(event, _DeviceEvent):
             if event.device in self._devices.by_id:
                 self._on_device_event(*self._devices.by_id[event.device], event)
         elif worker := self._workers.by_id.get(event.worker):
             if isinstance(event, m.Exited):
                 self._on_exit(worker, event)
-            elif not self._stopped and not isinstance(event, m.Recorded | m.Told):
+            elif not self._stopped and not isinstance(event, (m.Recorded, m.Told)):
                 self._on_worker_event(worker, event)
         self._quarantine_suspects()
 
@@ -171,7 +175,7 @@ class Scheduler:
         return outputs
 
     def _on_device_event(
-        self, group: HardwareGroup, device: DeviceState, event: m.Leased | m.Contested | m.Inspected
+        self, group: HardwareGroup, device: DeviceState, event: _DeviceEvent
     ) -> None:
         self._changed[group.name] = group
         if isinstance(event, m.Leased):
@@ -352,7 +356,7 @@ class Scheduler:
         self._changed[group.name] = group
 
     def _update(self, group: HardwareGroup) -> None:
-        self._clear_dead_reruns(group)
+        self._unrunnable.drop_dead_reruns(group)
         for queue in group.queues:
             self._workers.serve_waiting(group, queue)
             if (
@@ -381,45 +385,3 @@ class Scheduler:
                     self._workers.begin(group, placement, self._now)
                     filling.append(device)
             devices = filling
-
-    def _clear_dead_reruns(self, group: HardwareGroup) -> None:
-        def is_dead(rerun: Rerun) -> bool:
-            gone = rerun.on not in group.devices or rerun.on in rerun.case.queue.barred
-            hopeless = rerun.before and self._retries.search.seconds_left <= 0
-            return rerun.cancelled or bool(hopeless) or (rerun.on is not None and gone)
-
-        for rerun in [rerun for rerun in group.reruns if is_dead(rerun)]:
-            group.reruns.remove(rerun)
-            self._retries.answer(rerun, None)
-
-    def _drop(self, group: HardwareGroup, queue: TargetQueue, reruns: list[Rerun]) -> None:
-        for rerun in reruns:
-            if rerun.case.planned.gpus > widest(group, queue, rerun.on):
-                group.reruns.remove(rerun)
-                self._retries.answer(rerun, None)
-        most, least = widest(group, queue), queue.first_width
-        if 0 < most < least and not (queue.barred or queue.workers):
-            reason = f"needs {least} {group.name} on one node; the pool has at most {most}"
-            self._give_up(queue, reason, IncidentKind.MISSING_HARDWARE)
-        elif most >= max(1, least):
-            for width in [width for width in queue.backlogs if width > most]:
-                reason = f"needs {width} {group.name} on one node; the pool has at most {most}"
-                for case in queue.backlog(width).drain():
-                    self._retries.give_up(case, reason)
-        elif queue.workers or not queue.has_work:
-            pass  # what they were given comes back first
-        elif group.devices:
-            self._give_up(queue, self._startups.abandon(queue), None)
-        else:
-            reason = f"the pool has no usable {group.name}"
-            self._give_up(queue, reason, IncidentKind.MISSING_HARDWARE)
-
-    def _give_up(self, queue: TargetQueue, reason: str, why: IncidentKind | None) -> None:
-        for backlog in queue.backlogs.values():
-            for case in backlog.drain():
-                self._retries.give_up(case, reason)
-        if not queue.planned and why is not None:
-            target = queue.target
-            message = f"suite {target.suite} was not collected on {target.place}: {reason}"
-            self._emit(Incident.on(target, why, message, Verdict.INCOMPLETE))
-        queue.planned = True

@@ -111,9 +111,16 @@ def insert_rows(
     if not rows:
         return
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(_insertion(table, "?", on_conflict), list(rows))
+        # sqlite3 takes ten times as long to bind None or a bool as a number or a string.
+        columns = list(zip(*rows, strict=True))
+        marks = tuple(map(_literal_or_mark, columns))
+        bound = zip(
+            *(c for c, mark in zip(columns, marks, strict=True) if mark == "?"), strict=True
+        )
+        connection.exec_driver_sql(_insertion(table, marks, on_conflict), list(bound))
     elif on_conflict != "fail":
-        connection.exec_driver_sql(_insertion(table, "%s", on_conflict), list(rows))
+        marks = ("%s",) * len(rows[0])
+        connection.exec_driver_sql(_insertion(table, marks, on_conflict), list(rows))
     else:
         driver: Any = connection.connection.driver_connection
         statement = f"COPY {table.name} ({', '.join(_given(table))}) FROM STDIN"
@@ -122,14 +129,21 @@ def insert_rows(
                 copy.write_row(row)
 
 
+def _literal_or_mark(column: tuple[Any, ...]) -> str:
+    first = column[0]
+    if (first is None or type(first) is bool) and column.count(first) == len(column):
+        return "NULL" if first is None else f"{first:d}"
+    return "?"
+
+
 def _given(table: Table) -> list[str]:
     return [f'"{c.name}"' for c in table.columns if c is not table.autoincrement_column]
 
 
 @cache
-def _insertion(table: Table, mark: str, on_conflict: OnConflict) -> str:
+def _insertion(table: Table, marks: tuple[str, ...], on_conflict: OnConflict) -> str:
     names = _given(table)
-    sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join([mark] * len(names))})"
+    sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(marks)})"
     if on_conflict == "keep":
         return f"{sql} ON CONFLICT DO NOTHING"
     if on_conflict == "replace":

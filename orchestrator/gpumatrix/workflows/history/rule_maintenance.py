@@ -93,7 +93,9 @@ def suggestions(connection: Connection, run: Run, limit: int | None) -> list[Sug
     for (cause, _), group in groups:
         members = {one.key for one in group}
         around = (one for file in _files(group) for one in near[file])
-        others = (one for one in around if one.key not in members)
+        others = (
+            one for one in around if one.outcome not in BAD_OUTCOMES or one.key not in members
+        )
         if rules := covering_rules(group, others, taken):
             taken.update(rule.id for rule in rules)
             text = rules_as_yaml(rules)
