@@ -83,7 +83,7 @@ def _serve():
     """Returns in a fork that is ready to be the command."""
     from gpumatrix.pool.opening import DRIVER_SETTINGS
 
-    os.environ.update(DRIVER_SETTINGS)
+    os.environ.update(DRIVER_SETTINGS, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")  # loopback only
     for module in _IMPORTS:
         importlib.import_module(module)
     gc.freeze()

@@ -8,6 +8,9 @@ from gpumatrix.engine.check_budget import priority
 from gpumatrix.engine.nearness import Likelihood
 from gpumatrix.store.check_queries import LastCheck
 
+pytestmark = pytest.mark.cpu_only
+
+
 TEST = """
 import stand_in
 import time

@@ -5,6 +5,9 @@ import pytest
 from gpumatrix.plugin.checks.sanitizer_reports import Reports
 from tests.checks.stand_in import OUT_OF_BOUNDS, RACE
 
+pytestmark = pytest.mark.cpu_only
+
+
 TESTS = """
 import os
 import stand_in

@@ -86,6 +86,7 @@ def test_after_sigkill_a_shared_pools_devices_come_free(joined):
     assert json.loads((joined.root / "killed.json").read_text())["verdict"] == "incomplete"
 
 
+@pytest.mark.cpu_only
 def test_a_store_that_cannot_grow_gives_a_clear_error_and_still_opens(joined):
     tests = """
     import os, pytest

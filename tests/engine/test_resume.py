@@ -75,6 +75,7 @@ def test_b():
 """
 
 
+@pytest.mark.cpu_only
 def test_a_sessions_last_check_sees_all_tests_and_a_changed_untracked_file_is_named(joined):
     joined.write({"test_a.py": LEAKS, "table.txt": "1"})
     assert joined.run("--hardware=cpu", "--workers-per-device=1").code == 3

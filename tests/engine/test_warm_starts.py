@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 
 def test_a_warm_process_has_the_conftests_variables_and_its_own_random_numbers(joined):
     joined.write(
@@ -39,6 +41,7 @@ def without_bytecode(project):
     project.write({"hardware_matrix.yaml": matrix})
 
 
+@pytest.mark.cpu_only
 def test_caches_are_local_to_the_node_and_stay_warm(joined):
     """Also bytecode, where torch has none and the environment forbids writing it beside torch."""
     without_bytecode(joined)

@@ -79,6 +79,7 @@ def test_every_kind_of_failure_in_every_output(project):
     assert "::error file=test_new.py,line=1,title=New failure on cpu::test_new.py::" in ran.out
 
 
+@pytest.mark.cpu_only
 def test_what_the_store_knows_is_not_run_again(repo):
     tests = {"conftest.py": LOGGED, "test_a.py": "def test_old(): 1 / 0\ndef test_fine(): pass"}
     repo.commit(SIDES[0] | tests)
@@ -91,6 +92,7 @@ def test_what_the_store_knows_is_not_run_again(repo):
     assert {line.split()[0] for line in repo.project.lines("ran")} == {"head"}
 
 
+@pytest.mark.cpu_only
 def test_a_run_with_untracked_code_does_not_speak_for_its_commit(repo):
     repo.commit({"test_a.py": "def test_a(): pass"})
     repo.write({"conftest.py": "def pytest_runtest_call(): 1 / 0"})
@@ -121,6 +123,7 @@ def test_each_hardware_is_compared_with_itself_under_the_base_s_own_rules(repo):
     assert "SIMULATED" in ran.out
 
 
+@pytest.mark.cpu_only
 def test_fail_fast_passes_over_old_failures_and_stops_at_a_new_one(repo):
     files = {
         "conftest.py": LOGGED,
@@ -139,6 +142,7 @@ def test_fail_fast_passes_over_old_failures_and_stops_at_a_new_one(repo):
     assert "not_run" in ran.outcomes().values()
 
 
+@pytest.mark.cpu_only
 def test_fail_fast_runs_everything_if_no_failure_is_new(repo):
     tests = "".join(f"def test_old_{n}(): 1 / 0\ndef test_{n}(): pass\n" for n in range(2))
     repo.branch({"test_a.py": tests, "test_b.py": "syntax error"}, {"README": ""})
@@ -147,6 +151,7 @@ def test_fail_fast_runs_everything_if_no_failure_is_new(repo):
     assert sorted(ran.outcomes().values()) == ["error", "failed", "failed", "passed", "passed"]
 
 
+@pytest.mark.cpu_only
 def test_unaffected_suites_are_left_out_and_listed(repo):
     matrix = rules(
         suites={"mm": {"paths": ["mm"]}, "io": {"paths": ["io"]}},
@@ -163,6 +168,7 @@ def test_unaffected_suites_are_left_out_and_listed(repo):
     assert "removes" not in ran.out
 
 
+@pytest.mark.cpu_only
 def test_files_that_one_side_lacks_or_cannot_import(repo):
     two = "def test_1(): pass\ndef test_2(): pass"
     base = {"sub/old/test_mended.py": "import absent", "sub/old/test_torn.py": two}
@@ -177,11 +183,13 @@ def test_files_that_one_side_lacks_or_cannot_import(repo):
     }, ran
 
 
+@pytest.mark.cpu_only
 def test_a_suite_that_neither_side_can_start_does_not_pass(repo):
     repo.branch({"conftest.py": "import absent", "test_a.py": "def test_a(): pass"}, {"x": ""})
     assert repo.gate().code == 3
 
 
+@pytest.mark.cpu_only
 def test_a_base_that_does_not_build(repo):
     matrix = rules(suites={"s": {"paths": ["test_a.py"], "setup": "sh build.sh"}})
     base = {"build.sh": "echo no compiler; exit 7", "test_a.py": "def test_a(): pass"}
@@ -196,6 +204,7 @@ def test_a_base_that_does_not_build(repo):
     assert "speed of 1 benchmark was not compared" in ran.out
 
 
+@pytest.mark.cpu_only
 def test_ctrl_c_while_the_base_runs_leaves_no_verdict_and_no_copy(repo, tmp_path):
     test = "import lib, time\ndef test_a():\n assert lib.SIDE == 'base'\n time.sleep(200)"
     repo.branch(SIDES[0] | {"conftest.py": LOGGED, "test_a.py": test}, SIDES[1])

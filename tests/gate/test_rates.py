@@ -5,6 +5,9 @@ import pytest
 from tests.gate.projects import GitProject, findings
 from tests.gate.test_failures import rules
 
+pytestmark = pytest.mark.cpu_only
+
+
 # Each side counts its own calls over all processes, so that chance is the same in every try.
 LIB = """
     SIDE, precise, strict = "%s", True, True

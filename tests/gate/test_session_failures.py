@@ -1,6 +1,11 @@
 """A failure that is no test's blocks if it is new, and only then."""
 
+import pytest
+
 from tests.gate.test_failures import SIDES, rules
+
+pytestmark = pytest.mark.cpu_only
+
 
 CRASH = "import atexit, os, lib\nif {}: atexit.register(os.abort)"
 STATUS = "import lib\ndef pytest_sessionfinish(session):\n    if {}: session.exitstatus = 1"

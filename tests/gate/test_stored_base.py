@@ -1,6 +1,11 @@
 """A stored run speaks for the base only if its fingerprint proves that, and never blocks."""
 
+import pytest
+
 from tests.gate.projects import findings
+
+pytestmark = pytest.mark.cpu_only
+
 
 TESTS = """
 import os, lib

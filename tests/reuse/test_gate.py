@@ -4,6 +4,9 @@ import pytest
 
 from tests.gate.projects import GitProject, findings
 
+pytestmark = pytest.mark.cpu_only
+
+
 FILES = {
     "hardware_matrix.yaml": """
         version: 1

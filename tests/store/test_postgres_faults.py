@@ -120,6 +120,7 @@ def test_a_server_at_work_is_waited_for(postgres_url, monkeypatch):
         assert connection.exec_driver_sql("SELECT 7 FROM pg_sleep(2)").scalar() == 7
 
 
+@pytest.mark.cpu_only
 def test_sigterm_ends_a_run_whose_server_is_silent(joined, proxy):
     waits = "import time\ndef test_waits(): (NOTES / 'began').touch(); time.sleep(600)"
     # By itself, the run would wait for half an hour.

@@ -90,6 +90,7 @@ def test_too_few_devices_are_named(ran):
     assert "needs 3 L4 on one node; the pool has at most 2" in incident["message"]
 
 
+@pytest.mark.cpu_only
 def test_the_gate_and_bisect_take_a_command(joined):
     repo, old = Repo(joined.root), '<failure message="old"/>'
     matrix = "version: 1\nsuites: {native: {command: sh check.sh}}"

@@ -99,6 +99,7 @@ def test_a_launcher_that_is_missing_is_named(ran):
     assert (incident["suite"], incident["effect"]) == ("absent", "incomplete")
 
 
+@pytest.mark.cpu_only
 def test_torchrun_on_a_machine_without_a_gpu(joined):
     matrix = "version: 1\nsuites: {dist: {launcher: torchrun --nproc-per-node 2, gpus: 2}}"
     tests = """

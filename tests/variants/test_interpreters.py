@@ -14,6 +14,9 @@ import pytest
 import gpumatrix
 from gpumatrix.node.process.reaper import OLDEST_PYTHON, python_command
 
+pytestmark = pytest.mark.cpu_only
+
+
 PACKAGE = Path(gpumatrix.__file__).parent
 ENTRIES = ["node/worker/**/*.py", "plugin/main.py", "plugin/benchmark.py", "plugin/facts.py"]
 ALLOWED = {*sys.stdlib_module_names, "gpumatrix", "pytest", "_pytest", "pluggy"} - {"tomllib"}
