@@ -116,7 +116,7 @@ def shifted(store: Store, sides: Sides, extents: Collection[Extent], limit: int)
                 target = Target(row.suite, row.variant, row.hardware)
                 key = ResultKey(target, rows.test_name(row.name, row.exact))
                 found.append(Shifted(key, transition, row.told))
-    return sorted(found, key=lambda one: (_pressing(one)[0], by_number(one.key.test), one.key))
+    return sorted(found, key=lambda one: (_pressing(one)[0], by_number(one.key.test)))
 
 
 def _pressing(one: Extent | Shifted) -> tuple[bool, str]:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gpumatrix.analysis.run_differences import FEWEST_POINTS, Pace, Shift, judge
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.model import Gate
-from gpumatrix.model import Run, RunKind
+from gpumatrix.model import Run, RunKind, Target
 from gpumatrix.store import compare_queries, overview_queries, run_queries, track_queries
 from gpumatrix.store.compare_queries import Extent, Shifted, Sides
 from gpumatrix.summary.status import Tone
 from gpumatrix.web import cells, run_setups
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
+from gpumatrix.web.run_pages import by_place
 from gpumatrix.web.run_setups import Setup
 from gpumatrix.workflows import history
 
 _FEW = 10  # rows of a list, until the reader asks for that list alone
+_FEW_RESULTS = 200
 _MOST_ROWS = 1000
 _MOST_PAIRS = 20_000
 _SPEED = "speed"
@@ -45,12 +48,20 @@ _PACE_TONES: dict[Pace, Tone] = {
 }
 
 
+class Row(NamedTuple):
+    """A test that went the same way on these targets."""
+
+    first: Shifted
+    targets: list[Target]
+
+
 class Section(NamedTuple):
     shift: Shift
     title: str
     tone: Tone
     total: int
-    rows: list[Shifted]
+    rows: list[Row]
+    listed: int  # the results in ``rows``
 
 
 def compare(request: Request) -> Page:
@@ -104,11 +115,23 @@ def _sections(request: Request, sides: Sides) -> list[Section]:
         extents[extent.transition.shift].append(extent)
     sections = []
     for shift in (shift for shift in Shift if shift in extents):
-        limit = _MOST_ROWS if show == shift else 0 if show else _FEW
-        rows = compare_queries.shifted(request.store, sides, extents[shift], limit)
+        limit = _MOST_ROWS if show == shift else 0 if show else _FEW_RESULTS
+        rows = _rows(compare_queries.shifted(request.store, sides, extents[shift], limit))
+        rows = rows if show else rows[:_FEW]
+        listed = sum(len(row.targets) for row in rows)
         total = sum(extent.results for extent in extents[shift])
-        sections.append(Section(shift, *_SHIFTS[shift], total, rows))
+        sections.append(Section(shift, *_SHIFTS[shift], total, rows, listed))
     return sections
+
+
+def _rows(found: Iterable[Shifted]) -> list[Row]:
+    alike: dict[object, list[Shifted]] = defaultdict(list)
+    for one in found:
+        alike[one.key.target.suite, one.key.test, one.transition].append(one)
+    return [
+        Row(each[0], sorted((one.key.target for one in each), key=by_place))
+        for each in alike.values()
+    ]
 
 
 def _speed(request: Request, sides: Sides, a: Setup, b: Setup) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Setup:
             "Cards": _joined(name for names in self.cards.values() for name in names),
             "Variants": _joined(self.grid.variants),
             "Autotune policy": str(run.autotune),
-            "pytest's arguments": " ".join(run.request.get("pytest_args", ())),
+            "Arguments": " ".join(run.request.get("pytest_args", ())),
         }
 
 

@@ -20,7 +20,7 @@ function shapes(element, chart) {
     const [size, unit] = [[1, "s"], [1e-3, "ms"], [1e-6, "us"]].find(([size]) => value >= size * 0.9999) ?? [1e-9, "ns"];
     return value ? `${figure(value / size)} ${unit}` : "0";
   };
-  const depth = Math.min(4, Math.max(1, chart.shapes[0].length));
+  const depth = Math.min(6, Math.max(1, chart.shapes[0].length));
   const widest = chart.shapes.reduce((most, shape) => Math.max(most, ...shape.map((part) => part.length)), 2);
   const hue = (line) => `series-${line.colour % SHAPES.length}`;
   const marks = (plot) => paint(plot, (pen, pixel) => {
@@ -51,7 +51,7 @@ function shapes(element, chart) {
     },
     axes: [
       axis({
-        space: 6.5 * widest + 14,
+        space: 6.2 * widest + 6,
         size: 18 + 15 * depth,
         lineGap: 1.3,
         incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 1e4, 1e5, 1e6],
