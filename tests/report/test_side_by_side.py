@@ -193,7 +193,7 @@ def test_a_change_of_time_is_called_only_beyond_its_noise(any_store):
 def test_it_says_when_runs_are_not_comparable(store):
     def run(hardware="H100", card="H100 SXM", outcome="passed", torch="2.11.0", **more):
         timed = result("t", hardware=hardware, measurements=[Measurement(1)], torch=torch)
-        made = add_run(store, [timed, result("u", outcome, hardware)], **more)
+        made = add_run(store, [timed, result("u", outcome, hardware, torch=torch)], **more)
         store.add_devices(made.id, [Device("box:0", hardware, "box", name=card)])
         return get(store, "compare", a=1, b=made.id)
 

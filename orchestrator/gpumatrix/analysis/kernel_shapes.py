@@ -92,7 +92,8 @@ class Kernel:
                 known[timed.test] = {printable(k): printable(v) for k, v in own.items()}
             values = {MEASUREMENT: timed.measurement.name, **known[timed.test]}
             # Values that print alike, such as two tensors of one size, must not hide each other.
-            seen[alike := (timed.target, *values.items())] += 1
+            alike = timed.target, frozenset(item for item in values.items() if item[1])
+            seen[alike] += 1
             self.points.append(Point(timed, {**values, REPEAT: str(seen[alike])}))
         names = dict.fromkeys(name for point in self.points for name in point.values)
         #: Each dimension's values, as first met. A time that lacks the dimension has "".
