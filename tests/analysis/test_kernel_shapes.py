@@ -51,7 +51,7 @@ def test_a_switch_can_name_the_reference():
 
 
 def test_functions_go_together_only_beside_a_reference():
-    names = "mm mm_torch triton_mm mm_backward add add_fused".split()
+    names = ["mm", "mm_torch", "triton_mm", "mm_backward", "add", "add_fused"]
     among = [f"b.py::test_{name}" for name in names] + ["c.py::test_mm_ref"]
     assert companions("b.py::test_mm", among) == set(among[:3])
     assert companions("b.py::test_add", among) == {"b.py::test_add"}

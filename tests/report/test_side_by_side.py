@@ -167,7 +167,9 @@ def test_the_database_finds_what_a_loop_would(any_store):
 
 def test_a_change_of_time_is_called_only_beyond_its_noise(any_store):
     def night(**seconds):
-        timed = [Measurement(s, name, flags=("throttled",) * (s == 3)) for name, s in seconds.items()]
+        timed = [
+            Measurement(s, name, flags=("throttled",) * (s == 3)) for name, s in seconds.items()
+        ]
         return add_run(any_store, [result("t", measurements=timed)])
 
     for number in range(8):

@@ -13,7 +13,16 @@ from gpumatrix.errors import StoreError, UsageError
 from gpumatrix.store import Store, artifacts, labels
 from gpumatrix.store.versions import NoStoreError
 from gpumatrix.text import printable
-from gpumatrix.web import minutes_page, pool_page, rendering, rules_page, run_pages, speed_pages
+from gpumatrix.web import (
+    compare_page,
+    kernel_page,
+    minutes_page,
+    pool_page,
+    rendering,
+    rules_page,
+    run_pages,
+    speed_pages,
+)
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import NoRunsError, Request
 
@@ -22,16 +31,19 @@ PAGES: dict[str, Callable[[Request], Page]] = {
     "/test": run_pages.test,
     "/rules": rules_page.rules,
     "/runs": run_pages.runs,
+    "/compare": compare_page.compare,
     "/gates": run_pages.gates,
     "/gate": run_pages.gate,
     "/benchmarks": speed_pages.benchmarks,
     "/benchmark": speed_pages.benchmark,
+    "/kernel": kernel_page.kernel,
     "/pool": pool_page.pool,
     "/minutes": minutes_page.minutes,
 }
 _FILES = {
     **{f"/static/{name}": "text/css; charset=utf-8" for name in rendering.STYLES},
     **{f"/static/{name}": "text/javascript; charset=utf-8" for name in rendering.SCRIPTS},
+    "/static/shapes.js": "text/javascript; charset=utf-8",
 }
 
 

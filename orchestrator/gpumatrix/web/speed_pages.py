@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +22,7 @@ from gpumatrix.store.page_queries import Timing
 from gpumatrix.store.run_queries import Measured
 from gpumatrix.store.series_queries import Acceptance
 from gpumatrix.summary import wording
+from gpumatrix.text import function_of
 from gpumatrix.web.baselines import Baselines, Standing
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
@@ -39,7 +40,7 @@ _MOST_GROUPS = 6
 def benchmarks(request: Request) -> Page:
     """Those of the run; if it measured nothing, those of the last run that did."""
     store, asked = request.store, request.run
-    run = _measuring(request)
+    run = measuring_run(request)
     words, hardware = request.text("q").lower().split(), request.text("hardware")
     variant = request.text("variant")
     measured = run_queries.measured(store, run.id)
@@ -64,11 +65,19 @@ def benchmarks(request: Request) -> Page:
         "variants": sorted({one.variant for one in measured}),
         "hardware": sorted({one.hardware for one in measured}),
         "rooflines": rooflines(chosen),
+        "kernels": _kernels(chosen),
     }
     return Page("benchmarks.html", values)
 
 
-def _measuring(request: Request) -> Run:
+def _kernels(measured: Iterable[Measured]) -> Counter[tuple[str, str]]:
+    """Each suite and benchmark function, and how many of its parametrisations have a time."""
+    tests = dict.fromkeys((one.suite, one.test) for one in measured)
+    return Counter((suite, function_of(test)) for suite, test in tests)
+
+
+def measuring_run(request: Request) -> Run:
+    """The run that is asked for; if it measured nothing, the last one that did."""
     store, run, tracks = request.store, request.run, request.tracks
     if run.kind is not RunKind.RUN or overview_queries.measuring(store, [run.id]):
         return run
@@ -143,6 +152,7 @@ def benchmark(request: Request) -> Page:
         "run": run,
         "suite": suite,
         "test": test,
+        "function": function_of(test),
         "name": name,
         "names": names,
         "shown": shown,
