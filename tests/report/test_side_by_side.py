@@ -25,10 +25,10 @@ from tests.store.samples import NASTY, add_run, result
 MM = "b[0]/test_b.py::test_mm"
 
 
-def get(store, path, status=200, **query):
-    with closing(WebApp(store.location, Exporter())) as site:
+def get(location, path, status=200, **query):
+    with closing(WebApp(location, Exporter())) as site:
         response = site.get(url(path, **query)[1:])
-    assert response.status == status
+    assert response.status == status, response.body
     return response.body.decode()
 
 
@@ -56,21 +56,21 @@ def sweep(sizes):
     ]
 
 
-def test_a_kernel_owns_up_to_the_shapes_without_a_time(any_store):
+def test_a_kernel_owns_up_to_the_shapes_without_a_time(any_store, location):
     neighbour = result(f"{MM}_backward", measurements=[Measurement(1)])
     run = add_run(any_store, [*sweep([16, 4]), result(f"{MM}[64]", "crashed"), neighbour])
-    page = get(any_store, "kernel", suite="unit", test=f"{MM}[4]")
-    assert rows(page, "means") == ["ours on H100 8.00× 2 of 2 shapes 4.00× m=4 16.0× m=16"]
+    page = get(location, "kernel", suite="unit", test=f"{MM}[4]")
+    assert rows(page, "means") == ["ours on H100 8.00x 2 of 2 shapes 4.00x m=4 16.0x m=16"]
     assert "1 result gave no time, and no figure here includes them: ✕ 1 crashed" in words(page)
-    assert [one["unit"] for one in charts(page)] == ["GB/s", "×"]
+    assert [one["unit"] for one in charts(page)] == ["GB/s", "x"]
     pruning.prune(any_store, [run.id])
-    assert rows(get(any_store, "kernel", suite="unit", test=MM), "figures") == rows(page, "figures")
+    assert rows(get(location, "kernel", suite="unit", test=MM), "figures") == rows(page, "figures")
 
 
 @pytest.mark.parametrize("shapes", [1, 2000])
 def test_the_chart_has_every_shape_and_the_table_a_page_of_them(store, shapes):
     add_run(store, sweep(range(1, shapes + 1)))
-    page = get(store, "kernel", suite="unit", test=MM, sort=5, down=1, show="time")
+    page = get(store.location, "kernel", suite="unit", test=MM, sort=5, down=1, show="time")
     assert charts(page)[1]["lines"][0]["values"] == list(range(1, shapes + 1))
     shown = [int(row.split()[0]) for row in rows(page, "figures")]
     assert shown == list(range(shapes, 0, -1))[:100]
@@ -94,7 +94,7 @@ def test_wrong_addresses_get_a_reason(store):
         ("compare", {"a": "last", "b": 1}, 404, "a is 'last', not a number"),
         ("compare", {"show": "all"}, 404, "show is 'all'; use one of newly_failing"),
     ]:
-        assert reason in words(get(store, path, status, **query))
+        assert reason in words(get(store.location, path, status, **query))
 
 
 def test_users_text_stays_text(store):
@@ -105,9 +105,9 @@ def test_users_text_stays_text(store):
     ]
     add_run(store, cases), add_run(store, cases)
     for page in (
-        get(store, "compare", a=1, b=2),
-        get(store, "compare", a=3, b=4, q=NASTY),
-        get(store, "kernel", run=3, suite="unit", test=f"{NASTY}::t"),
+        get(store.location, "compare", a=1, b=2),
+        get(store.location, "compare", a=3, b=4, q=NASTY),
+        get(store.location, "kernel", run=3, suite="unit", test=f"{NASTY}::t"),
     ):
         assert "&lt;img" in page
         assert not re.search("<img|\0|\x1b", page)
@@ -165,7 +165,7 @@ def test_the_database_finds_what_a_loop_would(any_store):
     assert sum(one.results for one in searched) == sum(key.test == "t39" for key in expected)
 
 
-def test_a_change_of_time_is_called_only_beyond_its_noise(any_store):
+def test_a_change_of_time_is_called_only_beyond_its_noise(any_store, location):
     def night(**seconds):
         timed = [
             Measurement(s, name, flags=("throttled",) * (s == 3)) for name, s in seconds.items()
@@ -177,7 +177,7 @@ def test_a_change_of_time_is_called_only_beyond_its_noise(any_store):
     history.update(any_store, before.id)
     a = night(steady=1, better=1, jumpy=1, hot=1, slight=1, young=1, gone=1)
     b = night(steady=1.1, better=0.5, jumpy=1.3, hot=3, slight=1.028, young=2)
-    page = get(any_store, "compare", b=b.id)
+    page = get(location, "compare", b=b.id)
     assert f"Run {b.id} against run {a.id}" in page
     assert [(row.split()[1], re.split("[✓✕!·] ", row)[1]) for row in rows(page, "speed")] == [
         ("steady", "slower"),
@@ -197,7 +197,7 @@ def test_it_says_when_runs_are_not_comparable(store):
         timed = result("t", hardware=hardware, measurements=[Measurement(1)], torch=torch)
         made = add_run(store, [timed, result("u", outcome, hardware, torch=torch)], **more)
         store.add_devices(made.id, [Device("box:0", hardware, "box", name=card)])
-        return get(store, "compare", a=1, b=made.id)
+        return get(store.location, "compare", a=1, b=made.id)
 
     run()
     page = run(torch="2.12.0", branch="topic")

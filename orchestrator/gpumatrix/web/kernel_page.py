@@ -195,6 +195,6 @@ def _charts(layout: Layout, targets: list[Target], shown: Quantity) -> dict[str,
 
     return {
         "chart": chart(shown.title, lambda cell: shown.of(cell.timed.measurement)),
-        "speedups": chart("×", lambda cell: cell.speedup),
+        "speedups": chart("x", lambda cell: cell.speedup),
         "lines_left_out": len(every[_MOST_LINES:]),
     }

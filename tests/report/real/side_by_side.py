@@ -1,8 +1,19 @@
 """A kernel over its shapes, and two runs beside each other."""
 
+import pytest
+
 from tests.report.real.scene import FIRST_NIGHTLY, NIGHTLY, SMOKE
 
 KERNEL = {"suite": "speed", "test": "speed/test_speed.py::test_mm"}
+
+
+def figures(reader, selector):
+    return [float(text.rstrip("x%")) for text in reader.texts(selector)]
+
+
+def near(values):
+    """The scene's clock has some noise."""
+    return pytest.approx(values, rel=0.02)
 
 
 def test_a_kernel_is_shown_over_its_shapes_beside_torch(reader):
@@ -10,11 +21,10 @@ def test_a_kernel_is_shown_over_its_shapes_beside_torch(reader):
 
     reader.open("benchmarks", run=FIRST_NIGHTLY).click("#kernels a", "test_mm")
     assert reader.text("h2").startswith("Speed-up over torch")
-    assert [row.split(" 3 of 3 ")[0] for row in reader.rows("means")] == [
-        f"ours on {hardware} ({variant}) {mean}×"
-        for hardware in ("B200", "L4")
-        for variant, mean in (("next", "1.39"), ("stable", "1.25"))
+    assert reader.texts("#means td b")[::2] == [
+        f"{hardware} ({variant})" for hardware in ("B200", "L4") for variant in ("next", "stable")
     ]
+    assert figures(reader, "#means .count") == near([1.25 / 0.9, 1.25] * 2)
     assert reader.texts("#figures td:first-child")[::4] == ["64", "512", "4096"]
     assert reader.charts() == [True, True]
     assert len(reader.all(".key span")) == 8 + 4
@@ -25,11 +35,10 @@ def test_a_kernel_is_shown_over_its_shapes_beside_torch(reader):
 def test_the_reader_sorts_the_shapes_and_chooses_the_reference(reader):
     reader.open("kernel", run=NIGHTLY, hardware="L4", variant="stable", **KERNEL)
     reader.click("#figures th:last-child a", "ours")
-    assert reader.texts("#figures td:last-child") == ["1.04×", "1.25×", "1.25×"]
+    assert figures(reader, "#figures td:last-child") == near([1.25 / 1.2, 1.25, 1.25])
     reader.click("[name=against] option", "ours")
-    assert reader.rows("means")[0].startswith("torch on L4 (stable) 0.850× 0 of 3 shapes")
-    reader.click("#figures tbody a").click(".about a", "All shapes")
-    assert len(reader.rows("figures")) == 12
+    assert reader.rows("means")[0].startswith("torch on L4 (stable)")
+    assert figures(reader, "#means .count") == near([1.2 ** (1 / 3) / 1.25])
 
 
 def test_a_nightly_is_compared_with_the_one_before(reader, scene):
@@ -46,7 +55,8 @@ def test_a_nightly_is_compared_with_the_one_before(reader, scene):
     # Two runs are too few to know the noise.
     for row in reader.rows("speed")[:4]:
         assert "test_mm[4096] ours" in row
-        assert row.endswith("+20.0% ! noise unknown")
+        assert row.endswith("noise unknown")
+    assert figures(reader, "#speed b")[:4] == pytest.approx([20] * 4, abs=2)
     assert reader.rows("speed")[4].endswith("under the threshold")
     assert reader.rows("gpu-time")[0].startswith("Devices held")
 

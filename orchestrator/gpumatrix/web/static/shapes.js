@@ -9,14 +9,14 @@ function shapes(element, chart) {
   const places = chart.shapes.flatMap((_, index) => (starts.has(index) ? [index - 0.5, index] : [index]));
   const joined = chart.starts.length < count - 1;
   const values = lines.flatMap((line) => line.values).filter(Boolean);
-  const ratios = chart.unit === "×";
+  const ratios = chart.unit === "x";
   const low = values.reduce((a, b) => Math.min(a, b), ratios ? 1 : Infinity);
   const high = values.reduce((a, b) => Math.max(a, b), ratios ? 1 : 0);
   const logarithmic = high / low > (chart.unit === "Time" || ratios ? 8 : 1000);
   const margin = Math.max((high - low) * 0.1, 0.03);
   const range = logarithmic ? [low / 1.3, high * 1.3] : ratios ? [Math.max(0, low - margin), high + margin] : [0, high * 1.08];
   const text = (value) => {
-    if (chart.unit !== "Time") return figure(value) + (ratios ? "×" : "");
+    if (chart.unit !== "Time") return figure(value) + (ratios ? "x" : "");
     const [size, unit] = [[1, "s"], [1e-3, "ms"], [1e-6, "us"]].find(([size]) => value >= size * 0.9999) ?? [1e-9, "ns"];
     return value ? `${figure(value / size)} ${unit}` : "0";
   };
