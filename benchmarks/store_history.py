@@ -191,6 +191,8 @@ def addresses(nightlies):
         "test": "test?" + urlencode({"suite": "correctness", "test": failing}),
         "benchmarks": "benchmarks",
         "benchmark": "benchmark?" + urlencode(timed),
+        "kernel": "kernel?" + urlencode(timed),
+        "compare": f"compare?b={nightlies}",
         "rules": "rules",
         "pool": "pool",
         "runs": "runs",

@@ -22,6 +22,8 @@ TARGETS = (
     "/rules",
     "/pool",
     "/runs",
+    "/compare?a=1&b=2",
+    "/kernel?suite=unit&test=speed",
 )
 
 
