@@ -9,6 +9,7 @@ services:
     command: gpumatrix serve --host 0.0.0.0 --port 9470 --token-file /run/secrets/token
     environment:
       GPUMATRIX_STORE: ${GPUMATRIX_STORE:?set it to the postgresql URL of the store}
+      GPUMATRIX_PUBLIC_URL: ${GPUMATRIX_PUBLIC_URL:-http://127.0.0.1:9470}
     secrets: [token]
     ports: ["127.0.0.1:9470:9470"]
     restart: unless-stopped

@@ -30,6 +30,8 @@ from tests.report.helpers import fetch, prometheus, pushgateway, query, serve_co
 from tests.store.samples import T0, add_run, result
 from tests.store.servers import eventually, free_port, program
 
+pytestmark = pytest.mark.cpu_only
+
 ROOT = Path(__file__).parents[2]
 DASHBOARDS = ROOT / "dashboards"
 BOARDS = sorted((DASHBOARDS / "grafana" / "dashboards").glob("*.json"))
@@ -202,8 +204,7 @@ def road(shared_project, tmp_path_factory):
         assert first.wait().code == 0
         project.write({"test_unit.py": UNIT.format(limit=1)})
         subprocess.run([*git, "commit", "-qam", "second"], cwd=project.root, check=True)
-        narrowed = "--suite=unit", "--hardware=cpu", "--retries=0"
-        gating = project.start("--base=HEAD~", *narrowed, command="gate")
+        gating = project.start("--base=HEAD~", "--suite=unit", "--retries=0", command="gate")
         second, gate = project.run(*nightly, "--pushgateway", gateway), gating.wait()
         assert (second.code, gate.code) == (1, 1), (second, gate)
         values(scraper, 'gpumatrix_recent_gate_findings{kind="new_failure"} == 2')

@@ -9,4 +9,5 @@ import pytest
 pytest.register_assert_rewrite("tests.report.real")
 
 from tests.report.real.fixtures import *  # noqa: E402, F403
+from tests.report.real.minutes import *  # noqa: E402, F403
 from tests.report.real.morning import *  # noqa: E402, F403
