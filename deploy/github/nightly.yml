@@ -22,6 +22,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          fetch-depth: 0 # a shallow clone has no commits to bisect
           persist-credentials: false
       - name: Use the cluster's environment
         run: echo /opt/gpumatrix/bin >> "$GITHUB_PATH"
@@ -30,7 +31,7 @@ jobs:
           GPUMATRIX_STORE: ${{ secrets.GPUMATRIX_STORE }}
         # exec, so that a cancellation reaches gpumatrix and what has finished is stored.
         run: >-
-          exec gpumatrix run --profile nightly --address auto --wait 900
+          exec gpumatrix run --profile nightly --address auto --wait 900 --bisect-budget 900
           --markdown "$GITHUB_STEP_SUMMARY" --junit "$RUNNER_TEMP/junit.xml"
           --html "$RUNNER_TEMP/report.html"
       - name: Lint the matrix

@@ -43,7 +43,7 @@ jobs:
         if: github.event_name != 'pull_request'
         # exec, so that a cancellation reaches gpumatrix and what has finished is stored.
         run: >-
-          exec gpumatrix run --profile nightly --store "$RUNNER_TEMP/store"
+          exec gpumatrix run --profile nightly --store "$RUNNER_TEMP/store" --bisect-budget 900
           --markdown "$GITHUB_STEP_SUMMARY" --html "$RUNNER_TEMP/report.html"
       - name: Compare with the merge base
         if: github.event_name == 'pull_request'

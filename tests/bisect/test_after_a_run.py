@@ -70,6 +70,9 @@ def test_each_report_shows_the_commit_as_text(nightly):
     notes, line = nightly.project.notes, f"broken by {nightly.culprit[:10]} {SUBJECT} (test)"
     assert line in nightly.ran.out
     assert line in (notes / "r.md").read_text().partition("````")[2]
+    page = (notes / "r.html").read_text()
+    assert "Round &lt;b&gt;down" in page
+    assert "<b>down" not in page
 
 
 def test_a_stored_run_s_regression_is_bisected(repo):

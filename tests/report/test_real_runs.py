@@ -8,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.report.real")
 
+from tests.report.real.bisected import *  # noqa: E402, F403
 from tests.report.real.fixtures import *  # noqa: E402, F403
 from tests.report.real.minutes import *  # noqa: E402, F403
 from tests.report.real.morning import *  # noqa: E402, F403

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpumatrix.compat import StrEnum
 from gpumatrix.model.keys import ResultKey, Target
+from gpumatrix.text import count
 
 
 class Mark(StrEnum):
@@ -29,6 +30,14 @@ class Status(StrEnum):
     UNDECIDED = "undecided"  # the commits that would tell cannot be tried
     ENVIRONMENT = "environment"  # the old and the new commit behave alike today
     FLAKY = "flaky"  # one commit gives both answers
+
+
+_LEADS = {
+    Status.OPEN: "not found yet",
+    Status.UNDECIDED: "no single commit can be named",
+    Status.ENVIRONMENT: "not the code: the environment changed",
+    Status.FLAKY: "flaky",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +82,27 @@ class CommitSearch:
     def commit(self) -> Commit | None:
         """The one to blame, once that is proven."""
         return self.suspects[0] if self.status is Status.FOUND else None
+
+    @property
+    def verb(self) -> str:
+        return "slowed by" if self.kind is Symptom.SLOWDOWN else "broken by"
+
+    @property
+    def finding(self) -> str:
+        """In one line, such as "broken by 549fe2b18d SUBJECT (AUTHOR)"."""
+        if commit := self.commit:
+            parts = [f"{self.verb} {commit.id[:10]} {commit.subject} ({commit.author})", self.note]
+        else:
+            parts = [_LEADS[self.status], self.note, self._what_is_left()]
+        return "; ".join(filter(None, parts))
+
+    def _what_is_left(self) -> str:
+        if not self.suspects:
+            return ""
+        first, last = self.suspects[0].id[:10], self.suspects[-1].id[:10]
+        if self.remaining == 1:
+            return f"only {first} is left, and is not confirmed"
+        return f"{count(self.remaining, 'commit')} are left, from {first} to {last}"
 
     def as_json(self) -> dict[str, Any]:
         return {**asdict(self), "commit": self.commit and asdict(self.commit)}

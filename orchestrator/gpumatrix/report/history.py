@@ -9,7 +9,6 @@ from gpumatrix.analysis.history import Change, Series
 from gpumatrix.model import DEFAULT_VARIANT
 from gpumatrix.model.bisections import CommitSearch
 from gpumatrix.report.markdown import fenced
-from gpumatrix.summary.bisections import finding
 from gpumatrix.summary.wording import duration, one_line
 from gpumatrix.text import count, printable
 from gpumatrix.workflows.history.outcomes import Turn
@@ -97,7 +96,7 @@ def _bisected(searches: Iterable[CommitSearch], limit: int | None) -> list[str]:
     grouped: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for one in sorted(searches, key=lambda one: one.commit is None):
         label = f"{one.test} ({one.name})" if one.name else one.test
-        grouped[finding(one)][label].append(one.target.place)
+        grouped[one.finding][label].append(one.target.place)
     entries = []
     for found, tests in grouped.items():
         lines = [_line(f"{test} on {', '.join(places)}", 4) for test, places in tests.items()]
