@@ -29,6 +29,7 @@ This page lists every [command](#commands), [key of the matrix](#keys-of-the-mat
 READ_VARIABLES = {
     "GPUMATRIX_STORE": "The default of `--store`.",
     "GPUMATRIX_SERVE_TOKEN": "The token that `serve` asks of [readers](dashboards.md).",
+    "GPUMATRIX_PUBLIC_URL": "The pages' address, for the [links in alerts](metrics.md#links).",
     "GPUMATRIX_PULL_REQUEST": "The pull request that gets the [comment](pull-requests.md). "
     "Default: the one that GitHub Actions names.",
     "GPUMATRIX_NODE_TIMEOUT": "The seconds after which a silent node [counts as lost]"
@@ -91,7 +92,7 @@ def _models_in(annotation: Any) -> Iterator[tuple[str, type[BaseModel]]]:
 def _plain(text: str) -> str:
     """Help is written for a terminal, so Markdown's signs in it are escaped, outside of code."""
     parts = " ".join(text.split()).split("`")
-    parts[::2] = [re.sub(r"([*<$])", r"\\\1", part) for part in parts[::2]]
+    parts[::2] = [re.sub(r"([*<$\\])", r"\\\1", part) for part in parts[::2]]
     return "`".join(parts)
 
 
