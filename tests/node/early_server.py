@@ -19,7 +19,7 @@ def ending_of(early, code, exact):
     if (pid := os.fork()) == 0:
         early.hide(theirs, exact)
         try:
-            exec(code, {})
+            exec(compile(code, os.path.abspath("conftest.py"), "exec"), {})
             early.finish()
             theirs.send("warm")
         except Exception as error:
@@ -32,7 +32,9 @@ def ending_of(early, code, exact):
 
 steps, pieces, packages = json.loads(sys.argv[1])
 imports = tuple(Import(module, env, None) for module, env in steps)
-command = ImportAhead(packages or installation.digest(), imports, ("sound.py", "warns.py"), True)
+command = ImportAhead(
+    packages or installation.digest(), imports, ("sound.py", "warns.py"), True, os.getcwd()
+)
 early = EarlyImports()
 if early.load(command, lambda module: None):
     print(json.dumps({name: ending_of(early, *piece) for name, piece in pieces.items()}))

@@ -18,7 +18,8 @@ from tests.projects import clean_environment
 
 LIBRARIES = {
     "torch/__init__.py": """
-import os, warnings, helper
+import importlib.util, os, warnings, helper
+assert importlib.util.find_spec("sound")
 MODE = os.environ.get("TORCH_MODE")
 os.environ["SET_BY_TORCH"] = "1"
 warnings.warn("old", DeprecationWarning)
@@ -78,6 +79,15 @@ assert not hasattr(torch, "extra") and os.environ["SET_BY_TORCH"]{REST}""",
         f"{SET}sys.modules['torch'] = sys; import torch",
         "torch is no longer imported",
     ),
+    "patches torch before another import": (
+        f"{SET}import torch; torch.empty = lambda: 0{REST}",
+        "torch.empty is patched before torch.extra is imported",
+    ),
+    "patches torch afterwards": (f"{SET}import torch{REST}; torch.empty = lambda: 0", "warm"),
+    "puts its own folder first": (
+        f"{SET}sys.path.insert(0, os.getcwd() + '/'); import torch{REST}",
+        "warm",
+    ),
     "makes warnings errors": (
         f"{SET}import warnings; warnings.simplefilter('error'); import torch",
         "a warning of torch is now an error",
@@ -101,7 +111,7 @@ def serve(folder, steps, pieces=(), files=(), packages=""):
     return subprocess.run(
         [sys.executable, Path(__file__).with_name("early_server.py"), given],
         cwd=folder / "project",
-        env=clean_environment() | {"PYTHONPATH": path},
+        env=clean_environment() | {"PYTHONPATH": path, "PWD": str(folder / "project")},
         capture_output=True,
         text=True,
         timeout=120,

@@ -29,7 +29,8 @@ class ImportRecord:
     """Of one project, target and environment. A damaged or unwritable one only costs time."""
 
     def __init__(self, host: Host, launch: Launch) -> None:
-        project, self._secrets = launch.source.project, launch.secrets
+        project = self._project = launch.source.project
+        self._secrets = launch.secrets
         counted = variables.fingerprint_of(host.environ, launch.env, project, launch.secrets)
         key = (project, launch.target, launch.python, sorted(counted.items()))
         self._folder = host.cache / "imports"
@@ -44,8 +45,8 @@ class ImportRecord:
             if wrong.st_size >= _MOST_WRONG and wrong.st_mtime > time.time() - _PAUSE_SECONDS:
                 return None
         exact = scope is not ImportScope.UNCHANGED
-        whole = None if scope is ImportScope.CONFTESTS else _read(self._whole, exact)
-        return whole or _read(self._of_conftests, True)
+        whole = None if scope is ImportScope.CONFTESTS else self._read(self._whole, exact)
+        return whole or self._read(self._of_conftests, True)
 
     def write(self, imported: Imported, harmless: Collection[str]) -> None:
         """Up to the first import that is not among the ``harmless``, or that may hold a secret."""
@@ -75,11 +76,11 @@ class ImportRecord:
                 with self._wrong.open("a") as marks:
                     marks.write("x")
 
-
-def _read(file: Path, exact: bool) -> ImportAhead | None:
-    try:
-        installation, steps, files = json.loads(file.read_bytes())
-        imports = tuple(Import(str(module), dict(env), None) for module, env, _ in steps)
-        return ImportAhead(str(installation), imports, tuple(map(str, files)), exact)
-    except (OSError, ValueError, TypeError):
-        return None
+    def _read(self, file: Path, exact: bool) -> ImportAhead | None:
+        try:
+            installation, steps, files = json.loads(file.read_bytes())
+            imports = tuple(Import(str(module), dict(env), None) for module, env, _ in steps)
+            names = tuple(map(str, files))
+        except (OSError, ValueError, TypeError):
+            return None
+        return ImportAhead(str(installation), imports, names, exact, self._project)

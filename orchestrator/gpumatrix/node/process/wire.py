@@ -67,6 +67,7 @@ class ImportAhead(NamedTuple):
     steps: tuple[Import, ...]
     files: tuple[str, ...]
     exact: bool  # whether a worker has to take every step
+    project: str  # the user's checkout
 
 
 class ProcessStarted(NamedTuple):

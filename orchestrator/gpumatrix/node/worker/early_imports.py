@@ -8,6 +8,7 @@ same order and under the same variables, it ends, and the agent starts it again 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import logging
 import os
@@ -22,6 +23,10 @@ from typing import Any, NamedTuple, NoReturn
 from gpumatrix.model.messages import Logged
 from gpumatrix.node.process.wire import Channel, Import, ImportAhead
 from gpumatrix.node.worker import installation, preload
+from gpumatrix.plugin.inputs.origins import Origins
+
+# Patches are looked for down to modules such as torch.nn.functional.
+_PUBLIC_DEPTH = 2
 
 
 class _Effects(NamedTuple):
@@ -36,18 +41,22 @@ class _Effects(NamedTuple):
 
 
 class _Guard:
-    """A finder that notes the top-level names that are looked for, and refuses the project's."""
+    """A finder that notes where each top-level name is found, and runs none of the project."""
 
-    def __init__(self, root: str) -> None:
-        inside = (entry for entry in sys.path if f"{entry}/".startswith(f"{root}/"))
-        self._folders = [entry for entry in inside if "-packages" not in entry]
-        self.names: set[str] = set()
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        self._is_own = is_own
+        self.origins: dict[str, str | None] = {}
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        spec = _spec_after(self, name, path)
         if path is None:
-            self.names.add(name)
-            if _is_in(self._folders, name):
-                sys.exit(f"the project has its own {name}")
+            self.origins[name] = spec and spec.origin
+        # A library may well look whether the project is there.
+        if spec and spec.has_location and self._is_own(str(spec.origin)):
+            _load_by(spec, lambda: sys.exit(f"the project has its own {name}"))
+        return spec
 
 
 class EarlyImports:
@@ -56,7 +65,7 @@ class EarlyImports:
     def __init__(self) -> None:
         self._steps: list[_Effects] = []
         self._exact = True
-        self._looked_for: set[str] = set()
+        self._origins: Mapping[str, str | None] = {}  # of all that was looked for
         self._folders: set[str] = set()  # of sys.path, which shadow nothing that was looked for
         self._hidden: dict[str, int] = {}  # for each module, its step
         self._shown = 0  # steps
@@ -66,8 +75,12 @@ class EarlyImports:
         _write_bytecode(command.files)
         if command.installation != installation.digest():
             return _refuse("the installed packages have changed")
-        guard = _Guard(os.getcwd())
+        root = os.environ["PWD"]
+        trees = Origins(root, ()), Origins(command.project, ())
+        self._is_own = functools.cache(lambda file: any(tree.in_project(file) for tree in trees))
+        guard = _Guard(self._is_own)
         sys.meta_path.insert(0, guard)
+        sys.path.append(root)  # as in a worker
         try:
             for recorded in command.steps:
                 if not preload.is_heavy(recorded.module):
@@ -80,7 +93,8 @@ class EarlyImports:
             return _refuse(f"{recorded.module} cannot be imported: {error}")
         finally:
             sys.meta_path.remove(guard)
-        self._exact, self._looked_for, self._folders = command.exact, guard.names, set(sys.path)
+            del sys.path[-1 - sys.path[::-1].index(root)]
+        self._exact, self._origins, self._folders = command.exact, guard.origins, set(sys.path)
         preload.prepare_for_forks()
         return True
 
@@ -122,13 +136,11 @@ class EarlyImports:
     ) -> ModuleSpec | None:
         if name not in self._hidden:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (one.find_spec(name, path) for one in later if hasattr(one, "find_spec"))
-        spec = next(filter(None, specs), None)
+        spec = _spec_after(self, name, path)
         loaded = vars(self._steps[self._hidden[name]].modules[name]).get("__spec__")
         if spec is None or loaded is None or spec.origin != loaded.origin:
             self._wrong(f"{name} now comes from another place")
-        spec.loader = _Loader(spec.loader, lambda: self._on_import(name))  # type: ignore[assignment]
+        _load_by(spec, lambda: self._on_import(name))
         return spec
 
     def _on_import(self, name: str) -> None:
@@ -141,6 +153,7 @@ class EarlyImports:
             names = sorted({name for name, _ in now.items() ^ then.items()})
             self._wrong(f"{name} is imported with another {', '.join(names)}")
         self._check_path()
+        self._check_patches(name)
         del sys.modules[name]  # the empty one that Python has just made
         self._show_until(number + 1)
         for one, module in step.warnings:
@@ -163,9 +176,22 @@ class EarlyImports:
     def _check_path(self) -> None:
         new = [entry for entry in sys.path if entry not in self._folders]
         self._folders.update(new)
-        for name in self._looked_for if new else ():
-            if _is_in(new, name):
+        for name, origin in self._origins.items() if new else ():
+            spec = PathFinder.find_spec(name, new)
+            if spec and spec.origin not in (None, origin):  # a bare folder shadows nothing
                 self._wrong(f"the project has its own {name}")
+
+    def _check_patches(self, importing: str) -> None:
+        """A cold import would take what the project has put in place of a library's function."""
+        shown = (item for step in self._steps[: self._shown] for item in step.modules.items())
+        for name, module in (item for item in shown if item[0].count(".") <= _PUBLIC_DEPTH):
+            for key, value in vars(module).items():
+                if (
+                    self._is_own(value.__code__.co_filename)
+                    if type(value) is FunctionType
+                    else type(value).__module__ == "unittest.mock"
+                ):
+                    self._wrong(f"{name}.{key} is patched before {importing} is imported")
 
     def _wrong(self, reason: str) -> NoReturn:
         if os.getpid() == self._pid:
@@ -180,7 +206,7 @@ OF_PROCESS = EarlyImports()
 
 
 class _Loader:
-    """Stands in for the loader of a hidden module. Only an import calls ``on_import``."""
+    """Calls ``on_import`` in place of running a module. A mere look for it does not."""
 
     def __init__(self, loader: object, on_import: Callable[[], None]) -> None:
         self._loader, self._on_import = loader, on_import
@@ -193,6 +219,16 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._on_import()
+
+
+def _load_by(spec: ModuleSpec, on_import: Callable[[], None]) -> None:
+    spec.loader = _Loader(spec.loader, on_import)  # type: ignore[assignment]
+
+
+def _spec_after(finder: Any, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    later = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+    specs = (one.find_spec(name, path) for one in later if hasattr(one, "find_spec"))
+    return next(filter(None, specs), None)
 
 
 def _refuse(reason: str) -> bool:
@@ -274,8 +310,3 @@ def _take_effect(step: _Effects) -> None:
     for action, message, category, module, line in reversed(step.filters):
         text, place = (getattr(one, "pattern", one or "") for one in (message, module))
         warnings.filterwarnings(action, text, category, place, line)
-
-
-def _is_in(folders: list[str], name: str) -> bool:
-    spec = PathFinder.find_spec(name, folders)
-    return spec is not None and spec.origin is not None  # a bare folder shadows nothing
