@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import time
 from collections.abc import Collection
@@ -18,6 +19,8 @@ from gpumatrix.node.agent import variables
 from gpumatrix.node.agent.host import Host
 from gpumatrix.node.agent.trees import digest_of
 from gpumatrix.node.process.wire import Import, ImportAhead, Imported
+
+_log = logging.getLogger(__name__)
 
 _KEPT_SECONDS = 14 * 24 * 3600
 # A project whose imports differ in each process would be started twice in every run.
@@ -56,6 +59,8 @@ class ImportRecord:
             return step.module in harmless and all(shown)
 
         steps = list(takewhile(may_keep, imported.steps))
+        if left := imported.steps[len(steps) :]:
+            _log.info("the next run leaves %s and later imports to its workers", left[0].module)
         parts = {self._whole: steps, self._of_conftests: steps[: imported.by_conftests]}
         with contextlib.suppress(OSError):
             self._folder.mkdir(mode=0o700, exist_ok=True)
