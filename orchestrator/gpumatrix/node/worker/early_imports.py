@@ -52,7 +52,7 @@ class _Guard:
     ) -> ModuleSpec | None:
         spec = _spec_after(self, name, path)
         if path is None:
-            self.origins[name] = spec and spec.origin
+            self.origins[name] = spec.origin if spec else None
         # A library may well look whether the project is there.
         if spec and spec.has_location and self._is_own(str(spec.origin)):
             _load_by(spec, lambda: sys.exit(f"the project has its own {name}"))
