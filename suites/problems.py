@@ -4,7 +4,7 @@ import torch
 
 from scaledmm import problem, quantize
 from scaledmm.launch import Spec
-from suites.reference import E4M3, FP4, MICRO, SWIZZLED
+from suites.reference import E4M3, FP4, MICRO, SWIZZLED, recipe_pair
 
 
 def spec(tensor):
@@ -24,8 +24,7 @@ def given(x):
 def dense(
     recipe, m, n, k, *, fast=False, dtype=E4M3, out=torch.bfloat16, bias=False, swizzle=SWIZZLED
 ):
-    """``recipe`` is a quantiser's, or "blockwise" for 1x128 by 128x128."""
-    first, second = ("1x128", "128x128") if recipe == "blockwise" else (recipe, recipe)
+    first, second = recipe_pair(recipe)
     options = {"dtype": FP4 if "fp4" in recipe else dtype}
     if recipe in MICRO:
         options["swizzle"] = swizzle
@@ -33,12 +32,15 @@ def dense(
     return problem.dense(given(a), given(b.t()), spec(meta(n)) if bias else None, out, fast)
 
 
-def grouped(split, groups, m, n, k, *, fast=False, dtype=E4M3, out=torch.bfloat16):
-    sides = []
-    for rows, stacked in (m, split in ("n", "batch")), (n, split in ("m", "batch")):
-        x = quantize(meta(*[groups] * stacked, rows, k), "rowwise", dtype=dtype)
-        shape = (groups, rows) if stacked or split == "k" else (rows,)
-        x = x._replace(scale=meta(*shape, dtype=torch.float32))
+def grouped(
+    split, groups, m, n, k, *, fast=False, dtype=E4M3, out=torch.bfloat16, recipe="rowwise"
+):
+    sides, stacks = [], (split in ("n", "batch"), split in ("m", "batch"))
+    for rows, stacked, own in zip((m, n), stacks, recipe_pair(recipe), strict=True):
+        x = quantize(meta(*[groups] * stacked, rows, k), own, dtype=dtype)
+        if own == "rowwise":
+            shape = (groups, rows) if stacked or split == "k" else (rows,)
+            x = x._replace(scale=meta(*shape, dtype=torch.float32))
         sides.append(given(x._replace(data=x.data.mT) if sides else x))
     offs = None if split == "batch" else spec(meta(groups, dtype=torch.int32))
     return problem.grouped(*sides, offs, out, fast)

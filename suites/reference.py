@@ -37,6 +37,11 @@ def cdiv(a, b):
     return -(-a // b)
 
 
+def recipe_pair(recipe):
+    """The quantisers of A and B. ``recipe`` is one of them, or "blockwise" for 1x128 by 128x128."""
+    return ("1x128", "128x128") if recipe == "blockwise" else (recipe, recipe)
+
+
 def random_fp8(*shape, dtype=None):
     return (torch.randn(shape, device=DEVICE) * 4).to(dtype or native_fp8())
 
@@ -185,6 +190,31 @@ def random_groups(split, sizes, m, n, k):
         scale_a, scale_b = scale_a.flatten(), scale_b.flatten()
     offs = None if split == "batch" else offsets(sizes)
     return (a, b.mT, scale_a, ScalingType.RowWise, scale_b, ScalingType.RowWise), offs, parts
+
+
+def random_block_groups(split, sizes, m, n, k, recipes=("1x128", "128x128")):
+    """The same with block scales. The operand that ``sizes`` divide must have 1x128."""
+    operands, wide = [], []
+    for name, rows, recipe in zip("mn", (m, n), recipes, strict=True):
+        matrices = [random_operand(recipe, rows, k) for _ in ([0] if split == name else sizes)]
+        x = matrices[0]
+        if split == name:
+            wide.append(dequantized(x).split([*sizes, rows - sum(sizes)]))
+        else:
+            wide.append([dequantized(matrix) for matrix in matrices])
+            data = torch.stack([matrix.data.view(torch.uint8) for matrix in matrices])
+            scale = torch.stack([matrix.scale for matrix in matrices])
+            x = x._replace(data=data.view(x.data.dtype), scale=scale)
+        operands.append(x)
+    parts, end = [], 0
+    for g, size in enumerate(sizes):
+        own, end = slice(end, end + size), end + size
+        parts.append(({"m": own, "n": (..., own), "batch": g}[split], wide[0][g], wide[1][g]))
+    return arguments(*operands)[:6], None if split == "batch" else offsets(sizes), parts
+
+
+def matrix_of(stack, index):
+    return stack._replace(data=stack.data[index], scale=stack.scale[index])
 
 
 def offsets(sizes):

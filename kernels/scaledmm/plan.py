@@ -43,6 +43,8 @@ def plan(problem: Problem, target: Target, carveout: int = 0, tile: Tile | None 
         most = 2**20 if tile.kernel == "portable" else processors * tile.per_processor
     programs = min(_most_tiles(problem, tile), most)
     if tile.kernel == "hopper":
+        if not tiles.hopper_takes_scales(problem):
+            raise ValueError(f"the tile '{tile}' is of a kernel that does not take these scales")
         arguments["halved"] = tiles.halved(problem, tile, programs)
         if problem.split == "dense" and not (arguments["halved"] or carveout):
             # The fewest SMs that need no more waves: equal waves share more of the cache.

@@ -105,11 +105,7 @@ def dense(a: Given, b: Given, bias: Spec | None, out_dtype: torch.dtype, fast: b
     """The product of two matrices."""
     m, n, k = _sizes(a.matrix, b.matrix, out_dtype, ranks=(2,))
     first, second = _operand("a", a, m, k), _operand("b", b, n, k)
-    if (first.scale.kind, first.scale.width) != (second.scale.kind, second.scale.width):
-        raise ValueError(
-            f"scale_recipe_a is {_names(a.recipes)} and scale_recipe_b is {_names(b.recipes)}, "
-            "which do not go together\nhint: both must cover the same stretch of K with one scale"
-        )
+    _check_pair(a, b, first.scale, second.scale)
     problem = Problem(m, n, k, first, second, out_dtype, fast)
     if bias is None:
         return problem
@@ -139,8 +135,17 @@ def grouped(a: Given, b: Given, offs: Spec | None, out_dtype: torch.dtype, fast:
         raise ValueError(f"the number of groups differs: {found}")
     first = _grouped_operand("a", a, m, groups, split)
     second = _grouped_operand("b", b, n, groups, split)
+    _check_pair(a, b, first.scale, second.scale)
     stride = offs.strides[0] if offs else 1
     return Problem(m, n, k, first, second, out_dtype, fast, None, 0, split, groups, stride)
+
+
+def _check_pair(a: Given, b: Given, first: Scale, second: Scale) -> None:
+    if (first.kind, first.width) != (second.kind, second.width):
+        raise ValueError(
+            f"scale_recipe_a is {_names(a.recipes)} and scale_recipe_b is {_names(b.recipes)}, "
+            "which do not go together\nhint: both must cover the same stretch of K with one scale"
+        )
 
 
 def _sizes(a: Spec, b: Spec, out_dtype: torch.dtype, ranks: Sequence[int]) -> tuple[int, int, int]:
@@ -206,7 +211,7 @@ def _operand(side: str, given: Given, rows: int, k: int) -> Operand:
 
 def _float_scale(side: str, spec: Spec, recipe: int, rows: int, k: int) -> Scale:
     name, float32 = f"scale_{side}", [torch.float32]
-    slot, blocks = _slot(name, spec), cdiv(k, 128)
+    slot = _slot(name, spec)
     why = f"for {_names([recipe])} with {'M' if side == 'a' else 'N'} = {rows} and K = {k}"
     if recipe == TENSORWISE:
         _expect_single(name, spec)
@@ -214,12 +219,22 @@ def _float_scale(side: str, spec: Spec, recipe: int, rows: int, k: int) -> Scale
     if recipe == ROWWISE:
         _expect(name, spec, float32, [(rows, 1) if side == "a" else (1, rows), (rows,)], why)
         return Scale(slot, "outer", spec.strides[0 if side == "a" else -1])
-    if recipe == BLOCK_1X128:
-        _expect(name, spec, float32, [(rows, blocks)], why)
-        return Scale(slot, "block", spec.strides[0], spec.strides[1], width=128)
-    shapes = [(count, cdiv(rows, 128)) for count in (round_up(blocks, 4), blocks)]
-    _expect(name, spec, float32, shapes, why)
-    return Scale(slot, "block", spec.strides[1], spec.strides[0], rows=128, width=128)
+    return _block_scale(name, spec, recipe, (rows, k), why)
+
+
+def _block_scale(name: str, spec: Spec, recipe: int, sizes: Sequence[int], why: str) -> Scale:
+    """``sizes`` are the operand's rows and K, after the number of matrices if it is a stack."""
+    *stack, rows, k = sizes
+    blocks = cdiv(k, 128)
+    shapes = [(*stack, rows, blocks)]
+    if recipe == BLOCK_128X128:
+        shapes = [(*stack, count, cdiv(rows, 128)) for count in (round_up(blocks, 4), blocks)]
+    _expect(name, spec, [torch.float32], shapes, why)
+    slot, (down, across) = _slot(name, spec), spec.strides[-2:]
+    group_stride = spec.strides[0] if stack else 0
+    if recipe == BLOCK_128X128:
+        return Scale(slot, "block", across, down, group_stride, rows=128, width=128)
+    return Scale(slot, "block", down, across, group_stride, width=128)
 
 
 def _micro_scale(side: str, given: Given, rows: int, values: int) -> Scale:
@@ -247,13 +262,41 @@ def _micro_scale(side: str, given: Given, rows: int, values: int) -> Scale:
 
 
 def _grouped_operand(side: str, given: Given, rows: int, groups: int, split: str) -> Operand:
-    name, matrix = f"scale_{side}", given.matrix
-    if given.recipes != (ROWWISE,) or len(given.scales) != 1 or matrix.dtype == FP4:
+    matrix, allowed = given.matrix, [(ROWWISE,), (BLOCK_1X128,), (BLOCK_128X128,)]
+    if given.recipes not in allowed or len(given.scales) != 1 or matrix.dtype == FP4:
         raise ValueError(
             f"mat_{side} is {matrix.dtype} with {len(given.scales)} scales of recipe "
-            f"{_names(given.recipes)}; grouped products take FP8 with one RowWise scale"
+            f"{_names(given.recipes)}; grouped products take FP8 with one RowWise scale, or one "
+            "of BlockWise1x128 or BlockWise128x128"
         )
     _refuse_swizzle(side, given.swizzles)
+    describe = _grouped_row_scale if given.recipes == (ROWWISE,) else _grouped_block_scale
+    scale = describe(side, given, rows, groups, split)
+    row_stride = matrix.strides[-2 if side == "a" else -1]
+    group_stride = matrix.strides[0] if len(matrix.shape) == 3 else 0
+    return Operand(_slot(side, matrix), row_stride, group_stride, scale)
+
+
+def _grouped_block_scale(side: str, given: Given, rows: int, groups: int, split: str) -> Scale:
+    """A block must lie in one group, wherever the offsets fall."""
+    shape, recipe = tuple(given.matrix.shape), _names(given.recipes)
+    if split == "k":
+        raise ValueError(
+            f"scale_recipe_{side} is {recipe}, but offs divides K, so a block of 128 could lie in "
+            "two groups\nhint: where mat_a and mat_b both have 2 dimensions, use RowWise"
+        )
+    if len(shape) == 2 and given.recipes == (BLOCK_128X128,):
+        raise ValueError(
+            f"scale_recipe_{side} is {recipe}, but offs divides {split.upper()}, so a block of "
+            f"mat_{side} could lie in two groups\nhint: use BlockWise1x128 for mat_{side}"
+        )
+    sizes = (*shape[:-2], rows, shape[-1 if side == "a" else -2])
+    why = f"for {recipe} with mat_{side} of shape {shape}"
+    return _block_scale(f"scale_{side}", given.scales[0], given.recipes[0], sizes, why)
+
+
+def _grouped_row_scale(side: str, given: Given, rows: int, groups: int, split: str) -> Scale:
+    name, matrix = f"scale_{side}", given.matrix
     spec, stacked = given.scales[0], len(matrix.shape) == 3
     shapes: list[tuple[int, ...]] = [(groups, rows)]
     if not stacked:
@@ -265,9 +308,7 @@ def _grouped_operand(side: str, given: Given, rows: int, groups: int, split: str
         strides = spec.strides[-1], spec.strides[0] * (rows if len(spec.shape) == 1 else 1)
     else:
         strides = spec.strides[0 if side == "a" else -1], 0
-    scale = Scale(_slot(name, spec), "outer", strides[0], group_stride=strides[1])
-    row_stride = matrix.strides[-2 if side == "a" else -1]
-    return Operand(_slot(side, matrix), row_stride, matrix.strides[0] if stacked else 0, scale)
+    return Scale(_slot(name, spec), "outer", strides[0], group_stride=strides[1])
 
 
 def _expect(

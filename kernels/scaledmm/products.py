@@ -60,8 +60,9 @@ def scaled_grouped_mm(
     contraction_dim: Sequence[int] = (),
     use_fast_accum: bool = False,
 ) -> Tensor:
-    """A rowwise-scaled product for each group. ``offs`` holds the groups' ends, as int32.
+    """A scaled product for each group. ``offs`` holds the groups' ends, as int32.
 
+    Scales are rowwise, or 1x128 and 128x128 where no block can lie in two groups.
     The host never reads ``offs``. Rows or columns past its last value are zero in the result.
     """
     _check_contraction(contraction_dim, mat_a, mat_b)

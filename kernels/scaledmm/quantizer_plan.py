@@ -34,6 +34,8 @@ WIDTHS = {
     "nvfp4": 16,
     "nvfp4_two_level": 16,
 }
+#: The recipes that also take a stack of matrices.
+STACKED = ("rowwise", "1x128", "128x128")
 _SHAPES = {
     "tensorwise": Shape(4, 1024, 4),
     "1x128": Shape(32, 128, 4),
@@ -67,8 +69,10 @@ def outputs(shape: Sequence[int], recipe: str, dtype: torch.dtype, swizzle: bool
     """The data and its scales, all contiguous. Sizes may be symbolic."""
     if recipe not in WIDTHS:
         raise ValueError(f"unknown recipe {recipe!r}\nhint: use one of {', '.join(WIDTHS)}")
-    if len(shape) != 2 and (len(shape) != 3 or recipe != "rowwise"):
-        raise ValueError(f"x has shape {tuple(shape)}; it must have 2 dimensions, or 3 for rowwise")
+    if len(shape) != 2 and (len(shape) != 3 or recipe not in STACKED):
+        raise ValueError(
+            f"x has shape {tuple(shape)}; it must have 2 dimensions, or 3 for {', '.join(STACKED)}"
+        )
     if dtype not in FORMATS or (dtype == FP4) != is_fp4(recipe):
         options = " or ".join(str(x) for x in FORMATS if (x == FP4) == is_fp4(recipe))
         raise ValueError(f"dtype is {dtype}; for {recipe} it must be {options}")
@@ -85,9 +89,9 @@ def outputs(shape: Sequence[int], recipe: str, dtype: torch.dtype, swizzle: bool
         return [data, ((*stack, rows), torch.float32)]
     blocks = cdiv(k, WIDTHS[recipe])
     if recipe == "1x128":
-        return [data, ((blocks, rows), torch.float32)]
+        return [data, ((*stack, blocks, rows), torch.float32)]
     if recipe == "128x128":
-        return [data, ((cdiv(rows, 128), round_up(blocks, 4)), torch.float32)]
+        return [data, ((*stack, cdiv(rows, 128), round_up(blocks, 4)), torch.float32)]
     codes = torch.float8_e8m0fnu if WIDTHS[recipe] == 32 else torch.float8_e4m3fn
     return [data, ((swizzled_size(rows, blocks),) if swizzle else (rows, blocks), codes), *whole]
 
@@ -104,7 +108,7 @@ def plan(
     _check(x)
     if recipe == "rowwise":
         return [_rowwise(x, dtype, target, shape)]
-    rows, k = x.shape
+    *stack, rows, k = x.shape
     shape = shape or _for(target, _SHAPES[recipe])
     width = WIDTHS[recipe]
     scale_rows, blocks = rows, cdiv(k, width or 1)
@@ -118,7 +122,10 @@ def plan(
         "partials": None,
         "across": max(across, 1),
         "scale_blocks": blocks if rows else 0,
+        "group_tiles": programs if stack else None,
+        "x_group": x.strides[0] if stack else None,
     }
+    programs *= math.prod(stack)
     launches, partials = [], 0
     if needs_first_pass(recipe):
         partials = 4 if target.backend == "cpu" else PARTIALS

@@ -53,11 +53,12 @@ def quantize(
     dtype: torch.dtype | None = None,
     swizzle: SwizzleType | None = None,
 ) -> Quantized:
-    """Quantise ``x``, of shape (rows, K), along K. Rowwise also takes (groups, rows, K).
+    """Quantise ``x``, of shape (rows, K), along K.
 
     ``recipe`` is "tensorwise", "rowwise", "1x128", "128x128", "mxfp8", "mxfp4", "nvfp4" or
     "nvfp4_two_level". ``dtype`` picks among the FP8 formats; the default is the one that the
     device multiplies. The MX and NVFP4 recipes need ``swizzle``. No gradient flows through.
+    "rowwise", "1x128" and "128x128" also take (groups, rows, K), and treat each matrix alone.
     """
     if recipe not in _SCALING:
         raise ValueError(f"unknown recipe {recipe!r}\nhint: use one of {', '.join(_SCALING)}")
@@ -75,7 +76,7 @@ def quantize(
             data, [scale, *second], [_SCALING[recipe], ScalingType.TensorWise], swizzle
         )
     if recipe in ("1x128", "128x128"):
-        scale = scale.t()
+        scale = scale.transpose(-2, -1)
     elif recipe == "rowwise" and x.dim() == 2:
         scale = scale.unsqueeze(1)
     return Quantized(data, scale, _SCALING[recipe], swizzle)

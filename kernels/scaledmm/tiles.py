@@ -36,11 +36,16 @@ class Tile(NamedTuple):
 
 
 def choose(problem: Problem, target: Target, processors: int) -> Tile:
-    if target.is_hopper and problem.scaling != "micro" and suits_tma(problem, target):
+    if target.is_hopper and hopper_takes_scales(problem) and suits_tma(problem, target):
         return _hopper(problem, processors)
     if target.has_tensor_memory and suits_blackwell(problem, target):
         return blackwell(problem)
     return portable(problem, target)
+
+
+def hopper_takes_scales(problem: Problem) -> bool:
+    """That kernel has no MX or NVFP4, and looks for block scales in the first group only."""
+    return problem.scaling == "outer" or (problem.scaling, problem.split) == ("block", "dense")
 
 
 def suits_tma(problem: Problem, target: Target) -> bool:

@@ -12,7 +12,9 @@ from suites.reference import (
     SWIZZLED,
     arguments,
     dequantized,
+    matrix_of,
     offsets,
+    recipe_pair,
     relative_error,
 )
 
@@ -45,7 +47,7 @@ class Dense:
 
     def __init__(self, recipe, shape, fast=False):
         m, n, k = shape
-        first, second = ("1x128", "128x128") if recipe == "blockwise" else (recipe, recipe)
+        first, second = recipe_pair(recipe)
         self.a, self.b = quantized(normal(m, k), first), quantized(normal(n, k), second)
         self.fast, self.arguments = fast, arguments(self.a, self.b)
         self.flops = 2 * m * n * k
@@ -97,16 +99,15 @@ def group_sizes(groups, total, equal):
 
 
 class Grouped:
-    def __init__(self, shape, fast=False):
+    def __init__(self, shape, fast=False, recipe="rowwise"):
         groups, m, n, k, equal = shape
+        first, second = recipe_pair(recipe)
         self.sizes = group_sizes(groups, m, equal)
-        self.a, self.b = (
-            quantized(normal(m, k), "rowwise"),
-            quantized(normal(groups, n, k), "rowwise"),
-        )
+        self.a, self.b = quantized(normal(m, k), first), quantized(normal(groups, n, k), second)
         self.fast, self.offs = fast, offsets(self.sizes)
         a, b = self.a, self.b
-        self.arguments = a.data, b.data.mT, a.scale.flatten(), a.recipe, b.scale, b.recipe
+        scale_a = a.scale.flatten() if recipe == "rowwise" else a.scale
+        self.arguments = a.data, b.data.mT, scale_a, a.recipe, b.scale, b.recipe
         self.flops, self.bytes = 2 * m * n * k, m * k + groups * n * k + 2 * m * n
 
     def ours(self):
@@ -131,13 +132,15 @@ class Grouped:
     def error(self, out):
         rows = slice(-min(self.sizes[-1], CHECKED_ROWS), None)
         a = self.a._replace(data=self.a.data[rows], scale=self.a.scale[rows])
-        b = self.b._replace(data=self.b.data[-1], scale=self.b.scale[-1])
+        b = matrix_of(self.b, -1)
         return relative_error(out[rows], dequantized(a) @ dequantized(b).T)
 
 
 class Quantiser:
-    def __init__(self, recipe, shape):
-        self.x, self.recipe = normal(*shape), recipe
+    """``transposed``: the input's rows lie across memory, as in a backward pass."""
+
+    def __init__(self, recipe, shape, transposed=False):
+        self.x, self.recipe = normal(*shape[::-1]).t() if transposed else normal(*shape), recipe
         q = self.ours()
         scales = q.scale if isinstance(q.scale, list) else [q.scale]
         # A scale for the whole tensor must be known before the first value is written.

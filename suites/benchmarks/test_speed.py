@@ -66,6 +66,12 @@ def test_grouped(shape, accumulation, measure):
     compare(measure, case, case.torch_entry_points() if ON_GPU else {})
 
 
+@pytest.mark.parametrize("shape", grouped_shapes(), ids=str)
+def test_grouped_blockwise(shape, measure):
+    """PyTorch has no such product to compare with."""
+    compare(measure, Grouped(shape, recipe="blockwise"), {})
+
+
 @pytest.mark.parametrize("recipe", RECIPES if CHOICE == "all" else ["rowwise", "1x128", "mxfp8"])
 def test_quantiser(recipe, measure):
     case = Quantiser(recipe, shapes.QUANTISED[0] if ON_GPU else (16, 256))

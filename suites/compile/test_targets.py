@@ -50,6 +50,10 @@ def native(arch):
     return FNUZ if arch == "gfx942" else E4M3
 
 
+def conversion(arch):
+    return "v_cvt_pk_fp8_f32" if arch == "gfx942" else "cvt.rn.satfinite.e4m3x2"
+
+
 def assembly(launch, arch):
     compiled = launch.compile(KNOWN[arch])
     assert compiled.metadata.shared <= KNOWN[arch].shared_memory
@@ -111,19 +115,30 @@ def test_grouped_product(arch, split):
     check_product(problem, arch, FP8_INSTRUCTION[arch], tma_on=("sm_90",))
 
 
+def test_grouped_product_with_block_scales(arch):
+    problem = problems.grouped("m", 8, 512, 512, 4096, dtype=native(arch), recipe="blockwise")
+    check_product(problem, arch, FP8_INSTRUCTION[arch], tma_on=())
+
+
 @pytest.mark.parametrize("recipe", [recipe for recipe in RECIPES if recipe != "nvfp4"])
 def test_quantiser(arch, recipe):
     dtype, swizzle = FP4 if "fp4" in recipe else native(arch), recipe in MICRO and arch != "gfx942"
     launches = quantizer_plan.plan(spec(meta(4096, 4096)), recipe, dtype, swizzle, KNOWN[arch])
     code = [assembly(launch, arch) for launch in launches][-1]
     if dtype != FP4:
-        assert ("v_cvt_pk_fp8_f32" if arch == "gfx942" else "cvt.rn.satfinite.e4m3x2") in code
+        assert conversion(arch) in code
+
+
+def test_quantiser_of_a_stack(arch):
+    x = spec(meta(8, 4096, 4096))
+    (launch,) = quantizer_plan.plan(x, "128x128", native(arch), False, KNOWN[arch])
+    assert conversion(arch) in assembly(launch, arch)
 
 
 def test_quantiser_of_groups(arch):
     x, offs = spec(meta(4096, 4096).t()), spec(meta(8, dtype=torch.int32))
     code = assembly(quantizer_plan.plan_groups(x, offs, native(arch), KNOWN[arch]), arch)
-    assert ("v_cvt_pk_fp8_f32" if arch == "gfx942" else "cvt.rn.satfinite.e4m3x2") in code
+    assert conversion(arch) in code
 
 
 def test_swizzle(arch):

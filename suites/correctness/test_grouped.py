@@ -9,6 +9,7 @@ from suites.reference import (
     assert_groups,
     needs_gpu,
     offsets,
+    random_block_groups,
     random_groups,
     relative_error,
 )
@@ -47,6 +48,32 @@ def test_two_stacks(shape):
 def test_nothing_aligned(split):
     operands, offs, parts = random_groups(split, [50, 0, 149], *shape_for(split, 199, (33, 37, 50)))
     assert_groups(scaled_grouped_mm(*operands, offs=offs, output_dtype=torch.float16), parts)
+
+
+@pytest.mark.parametrize(
+    ("split", "recipes", "sizes"),
+    [
+        ("m", ("1x128", "128x128"), [1, 70, 0, 0, 29]),
+        ("m", ("1x128", "1x128"), [0, 40, 37]),
+        ("m", ("1x128", "128x128"), [0, 0]),
+        ("n", ("128x128", "1x128"), [33, 0, 50]),
+        ("batch", ("128x128", "128x128"), [0, 0]),
+    ],
+    ids=str,
+)
+def test_block_scales(split, recipes, sizes):
+    shape = shape_for(split, 100, (130, 137, 270))
+    operands, offs, parts = random_block_groups(split, sizes, *shape, recipes)
+    assert_groups(scaled_grouped_mm(*operands, offs=offs), parts)
+
+
+@needs_gpu
+@pytest.mark.parametrize("second", ["128x128", "1x128"])
+@pytest.mark.parametrize("sizes", [[700, 0, 1, 1283, 64, 129, 1024, 815], [3, 0, 17, 1]], ids=str)
+def test_block_scales_on_the_whole_gpu(sizes, second):
+    shape = (sum(sizes) + 5, 2064, 1168)
+    operands, offs, parts = random_block_groups("m", sizes, *shape, ("1x128", second))
+    assert_groups(scaled_grouped_mm(*operands, offs=offs), parts)
 
 
 @needs_gpu
@@ -115,6 +142,22 @@ def test_training_gradients(sizes, column_major):
     ]
     for got, wanted in pairs:
         assert relative_error(got, wanted) < 0.06 if wanted.any() else not got.any()
+
+
+def test_blockwise_training_keeps_a_large_block_from_the_others():
+    """Under one scale for all of K or N, the small values would round to zero."""
+    sizes, x, grad = [7, 0, 12], *(torch.randn(20, n, device=DEVICE) for n in (160, 144))
+    weight = torch.randn(3, 160, 144, device=DEVICE)
+    weight[:, :128], weight[:, :, :128] = 0, 0
+    x[:, :128] *= 1e9
+    grad[:, :128] *= 1e9
+    ours = [t.requires_grad_() for t in (x, weight)]
+    exact = [t.detach().double().requires_grad_() for t in ours]
+    out = fp8_grouped_mm(*ours, offsets(sizes), recipe="blockwise")
+    expected = grouped_in_float64(*exact, sizes)
+    results = out, *torch.autograd.grad(out, ours, grad)
+    wanted = expected, *torch.autograd.grad(expected, exact, grad.double())
+    assert max(map(relative_error, results, wanted)) < 0.06
 
 
 def test_training_with_a_broadcast_gradient_and_frozen_weights():

@@ -14,6 +14,7 @@ from suites.reference import (
     arguments,
     assert_groups,
     assert_product,
+    random_block_groups,
     random_groups,
     random_operand,
 )
@@ -74,3 +75,5 @@ def test_portable_kernel(swap, choose_tile):
     for split in "mk":
         operands, offs, parts = random_groups(split, [21, 0, 250], 288, 80, 288)
         assert_groups(scaled_grouped_mm(*operands, offs=offs), parts)
+    operands, offs, parts = random_block_groups("m", [21, 0, 9], 33, 144, 160)
+    assert_groups(scaled_grouped_mm(*operands, offs=offs), parts)

@@ -24,6 +24,7 @@ from suites.reference import (
     assert_product,
     needs_gpu,
     offsets,
+    random_block_groups,
     random_groups,
     random_operand,
 )
@@ -75,6 +76,14 @@ def test_opcheck_grouped_product(split):
     (a, b, scale_a, _, scale_b, _), offs, _ = random_groups(split, [20, 0, 44], 70, 80, 144)
     scaling = ([scale_a], [ROWWISE.value], [], [scale_b], [ROWWISE.value], [])
     torch.library.opcheck(OPS.scaled_grouped_mm, (a, b, *scaling, offs, torch.bfloat16, False))
+
+
+@pytest.mark.usefixtures("_comparable_narrow_floats")
+def test_opcheck_blockwise_experts():
+    (a, b, scale_a, first, scale_b, second), offs, _ = random_block_groups("m", [9, 5], 16, 32, 144)
+    scaling = ([scale_a], [first.value], [], [scale_b.nan_to_num()], [second.value], [])
+    torch.library.opcheck(OPS.scaled_grouped_mm, (a, b, *scaling, offs, torch.bfloat16, False))
+    torch.library.opcheck(OPS.quantize, (wide(2, 20, 144), "1x128", E4M3, False))
 
 
 @pytest.mark.parametrize("recipe", ["rowwise", "128x128", "mxfp8", "nvfp4_two_level"])
@@ -149,11 +158,15 @@ def training_step(product, x, weight, offs, grad):
     return out, *torch.autograd.grad(out, (x, weight), grad)
 
 
-def test_compiled_training():
+@pytest.mark.parametrize("recipe", ["rowwise", "blockwise"])
+def test_compiled_training(recipe):
+    def product(x, weight, offs):
+        return fp8_grouped_mm(x, weight, offs, recipe=recipe)
+
     inputs = wide(70, 48, grad=True), wide(3, 48, 32, grad=True), offsets([20, 0, 44]), wide(70, 32)
-    compiled = torch.compile(fp8_grouped_mm, fullgraph=True, backend=BACKEND)
+    compiled = torch.compile(product, fullgraph=True, backend=BACKEND)
     torch.testing.assert_close(
-        training_step(compiled, *inputs), training_step(fp8_grouped_mm, *inputs), rtol=0, atol=0
+        training_step(compiled, *inputs), training_step(product, *inputs), rtol=0, atol=0
     )
 
 

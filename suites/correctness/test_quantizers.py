@@ -21,6 +21,7 @@ from suites.reference import (
     assert_product,
     cdiv,
     dequantized,
+    matrix_of,
     relative_error,
     scales_of,
     swizzled,
@@ -140,12 +141,13 @@ def test_transposed_input(recipe):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_a_stack(transposed):
-    x = varied(3 * 48, 80).view(3, 48, 80)
+@pytest.mark.parametrize("recipe", ["rowwise", "1x128", "128x128"])
+def test_a_stack(recipe, transposed):
+    x = varied(2 * 140, 144).view(2, 140, 144)[:, :130]
     x = x.mT if transposed else x
-    q = quantize(x, "rowwise")
-    for data, scale, matrix in zip(q.data, q.scale, x, strict=True):
-        assert_quantized(q._replace(data=data, scale=scale), matrix, "rowwise")
+    q = quantize(x, recipe)
+    for index, matrix in enumerate(x):
+        assert_quantized(matrix_of(q, index), matrix, recipe)
 
 
 def test_rows_too_long_for_registers():

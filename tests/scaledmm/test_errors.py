@@ -33,12 +33,19 @@ GROUPED = DENSE | {
     "scale_b": zeros(2, N),
     "offs": torch.tensor([3, M], dtype=torch.int32),
 }
+BLOCKWISE = {
+    "scale_a": zeros(M, 2),
+    "scale_recipe_a": ScalingType.BlockWise1x128,
+    "scale_b": zeros(2, 2, 1),
+    "scale_recipe_b": ScalingType.BlockWise128x128,
+}
 
 
 def test_the_arguments_that_the_others_spoil_are_sound():
     assert scaledmm.scaled_mm(**DENSE).shape == (M, N)
     assert scaledmm.scaled_mm(**DENSE | PLAIN_MX, contraction_dim=(1, 0)).shape == (M, N)
     assert scaledmm.scaled_grouped_mm(**GROUPED).shape == (M, N)
+    assert scaledmm.scaled_grouped_mm(**GROUPED | BLOCKWISE).shape == (M, N)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +104,12 @@ def test_a_recipe_given_as_text():
         ({"mat_b": MATRICES["mat_b"]}, r"scale_a has shape \(8,\).* must be \(16,\)"),
         ({"scale_recipe_a": ScalingType.TensorWise}, "one RowWise scale"),
         ({"bias": zeros(N)}, "takes no bias"),
+        (BLOCKWISE | {"scale_b": zeros(2, 1, 2)}, r"must be \(2, 4, 1\) or \(2, 2, 1\)"),
+        (BLOCKWISE | {"scale_b": zeros(2, 1)}, r"scale_b has shape \(2, 1\)"),
+        (BLOCKWISE | {"scale_a": zeros(M)}, r"scale_a has shape .* must be \(8, 2\)"),
+        (BLOCKWISE | {"mat_b": MATRICES["mat_b"]}, "offs divides K, so a block"),
+        (BLOCKWISE | {"scale_recipe_a": ScalingType.BlockWise128x128}, "offs divides M, so a"),
+        (BLOCKWISE | {"scale_a": zeros(M), "scale_recipe_a": ScalingType.RowWise}, "go together"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -110,7 +123,7 @@ def test_grouped_product(change, message):
     [
         (zeros(4, 32), "rowise", {}, "unknown recipe 'rowise'"),
         (zeros(32), "rowwise", {}, "must have 2 dimensions"),
-        (zeros(2, 4, 32), "1x128", {}, "must have 2 dimensions"),
+        (zeros(2, 4, 32), "tensorwise", {}, "must have 2 dimensions"),
         (zeros(4, 32, dtype=torch.float64), "rowwise", {}, "x is torch.float64"),
         (zeros(4, 32), "rowwise", {"dtype": FP4}, "for rowwise it must be"),
         (zeros(4, 32), "mxfp8", {}, "needs a swizzle"),
@@ -133,6 +146,8 @@ def test_swizzle():
 def test_training_product():
     with pytest.raises(ValueError, match=r"must be \(M, K\) and \(groups, K, N\)"):
         scaledmm.fp8_grouped_mm(zeros(M, K), zeros(2, N, K), GROUPED["offs"])
+    with pytest.raises(ValueError, match="unknown recipe '1x128'"):
+        scaledmm.fp8_grouped_mm(zeros(M, K), zeros(2, K, N), GROUPED["offs"], recipe="1x128")
 
 
 def test_a_gradient_through_the_plain_product_is_refused_not_dropped():

@@ -53,6 +53,13 @@ def test_each_gpu_gets_its_kernel(arch, kernel):
     assert plan(problem, KNOWN[arch]).kernel.__name__ == f"{kernel}_product"
 
 
+def test_grouped_block_scales_never_reach_the_hopper_kernel():
+    problem = problems.grouped("m", 8, *CUBE, recipe="blockwise")
+    assert plan(problem, HOPPER).kernel.__name__ == "portable_product"
+    with pytest.raises(ValueError, match="does not take these scales"):
+        plan(problem, HOPPER, tile=tiles.Tile("hopper", 128, 128, 128, 8, 4))
+
+
 def test_the_table_holds_the_speed_tables_shapes_and_not_the_untuned_ones():
     for family, table in tiles._table()["families"].items():
         if family.startswith("grouped"):

@@ -105,14 +105,21 @@ def largest_magnitudes(x, partials, R, K, x_row, x_k, Q: tl.constexpr):
     tl.store(partials + tl.program_id(0), tl.max(largest))
 
 
-@triton.jit(do_not_specialize=["R", "across", "scale_blocks"])
+@triton.jit(do_not_specialize=["R", "across", "scale_blocks", "group_tiles"])
 def quantize_blocks(
     x, data, scale, whole_scale, partials,
-    R, K, x_row, x_k, across, scale_blocks,
+    R, K, x_row, x_k, across, scale_blocks, group_tiles, x_group,
     Q: tl.constexpr,
 ):  # fmt: skip
-    """Every recipe but rowwise. ``scale_blocks`` includes any padding."""
+    """Every recipe but rowwise. ``scale_blocks`` includes any padding.
+
+    ``group_tiles`` and ``x_group`` are None, but for a stack of matrices in 1x128 or 128x128.
+    """
     tile = tl.program_id(0)
+    if group_tiles is not None:
+        group, tile = (tile // group_tiles).to(tl.int64), tile % group_tiles
+        x, data = x + group * x_group, data + group * R * K
+        scale += group * scale_blocks * (R if Q.recipe == "1x128" else tl.cdiv(R, 128))
     whole = 1.0
     if partials is not None:
         # Backwards, since the end of the tensor is still in the cache from the first pass.
