@@ -17,6 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+from scaledmm import direct
 from scaledmm.device.variant import Constants
 from scaledmm.interpreter import LANGUAGE_LOCK, interpret
 from scaledmm.targets import Target
@@ -30,11 +31,23 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
 
 
 def device_of(tensors: Tensors) -> torch.device:
-    devices = {tensor.device for tensor in tensors.values()}
-    if len(devices) > 1:
-        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+    return one_device({name: tensor.device for name, tensor in tensors.items()})
+
+
+def one_device(devices: Mapping[str, torch.device]) -> torch.device:
+    distinct = set(devices.values())
+    if len(distinct) > 1:
+        places = ", ".join(f"{name} on {device}" for name, device in devices.items())
         raise ValueError(f"all tensors must be on one device: {places}")
-    return devices.pop()
+    return distinct.pop()
+
+
+#: A tensor's device and the fields of its Spec, as a plain tuple: that is quicker to make.
+Layout = tuple[torch.device, torch.Size, tuple[int, ...], torch.dtype, bool]
+
+
+def layout_of(x: torch.Tensor) -> Layout:
+    return x.device, x.shape, x.stride(), x.dtype, x.data_ptr() % 16 == 0
 
 
 class Spec(NamedTuple):
@@ -47,7 +60,7 @@ class Spec(NamedTuple):
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Spec:
-        return cls(tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr() % 16 == 0)
+        return cls(*layout_of(tensor)[1:])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +76,13 @@ class Slot:
         return 0 if self.aligned else 1
 
 
+class _Loaded(NamedTuple):
+    """The two ways to launch a kernel that is on a device."""
+
+    ordinary: Callable[..., None]
+    quick: direct.Direct | None
+
+
 @dataclasses.dataclass
 class Launch:
     kernel: Any
@@ -75,20 +95,24 @@ class Launch:
         self._values = [_for_triton(self.arguments[name]) for name in self.kernel.arg_names]
         self._slots = [(i, v) for i, v in enumerate(self._values) if isinstance(v, Slot)]
         self._descriptors = [(i, v) for i, v in enumerate(self._values) if hasattr(v, "base")]
-        self._runners: dict[int, Callable[..., None]] = {}
+        self._loaded: dict[torch.device, _Loaded] = {}
 
     def run(self, tensors: Tensors, device: torch.device) -> None:
         if not self.programs:
             return
-        if device.type == "cpu" or not isinstance(self.kernel, triton.JITFunction):
+        loaded = self._loaded.get(device)
+        if not loaded and (device.type == "cpu" or not isinstance(self.kernel, triton.JITFunction)):
             values = self._bind(lambda slot: tensors[slot.name].detach().view(slot.dtype))
             interpret(self.kernel, self.programs, values)
         elif device.index != torch.cuda.current_device():
             with torch.cuda.device(device):
                 self.run(tensors, device)
         else:
-            runner = self._runners.get(device.index) or self._load(device.index)
-            runner(*self._bind(lambda slot: tensors[slot.name]))
+            ordinary, quick = loaded or self._load(device)
+            if quick is None or quick.is_watched():
+                ordinary(*self._bind(lambda slot: tensors[slot.name]))
+            else:
+                quick(tensors)
 
     def compile(self, target: Target) -> Any:
         """Triton's compiled kernel, specialised as a launch on ``target`` would be."""
@@ -112,14 +136,15 @@ class Launch:
             program = source(kernel, signature, constants, attributes)
             return triton.compile(program, target=gpu, options=options.__dict__)
 
-    def _load(self, index: int) -> Callable[..., None]:
+    def _load(self, device: torch.device) -> _Loaded:
         """Later calls skip Triton's look-up by argument, which takes longer than a small kernel."""
         grid = (self.programs, 1, 1)
         with LANGUAGE_LOCK:
             compiled = self.kernel.run(*self._values, grid=grid, warmup=True, **self.options)
-        runner: Callable[..., None] = compiled[grid]
-        self._runners[index] = runner
-        return runner
+            ordinary = compiled[grid]
+        quick = direct.prepare(compiled, self.programs, self._values, device.index)
+        loaded = self._loaded[device] = _Loaded(ordinary, quick)
+        return loaded
 
     def _bind(self, tensor_for: Callable[[Slot], torch.Tensor]) -> list[Any]:
         values = self._values.copy()

@@ -11,10 +11,20 @@ from torch import Tensor
 from torch.nn.functional import ScalingType, SwizzleType
 
 from scaledmm import problem
-from scaledmm.launch import PLANS_KEPT, Launch, Spec, device_of, empty
+from scaledmm.eager import is_plain
+from scaledmm.launch import (
+    PLANS_KEPT,
+    Launch,
+    Layout,
+    Spec,
+    device_of,
+    empty,
+    layout_of,
+    one_device,
+)
 from scaledmm.plan import plan
 from scaledmm.problem import Given
-from scaledmm.targets import Target, get_sm_carveout, target_of
+from scaledmm.targets import get_sm_carveout, target_of
 
 
 def scaled_mm(
@@ -33,16 +43,9 @@ def scaled_mm(
 ) -> Tensor:
     """``(mat_a * scale_a) @ (mat_b * scale_b) + bias``, for a row-major A and a column-major B."""
     _check_contraction(contraction_dim, mat_a, mat_b)
-    out: Tensor = torch.ops.scaledmm.scaled_mm.default(
-        mat_a,
-        mat_b,
-        *_scaling("a", scale_a, scale_recipe_a, swizzle_a),
-        *_scaling("b", scale_b, scale_recipe_b, swizzle_b),
-        bias,
-        output_dtype or torch.bfloat16,
-        use_fast_accum,
-    )
-    return out
+    left = (mat_a, scale_a, scale_recipe_a, swizzle_a)
+    right = (mat_b, scale_b, scale_recipe_b, swizzle_b)
+    return _product("bias", left, right, bias, output_dtype or torch.bfloat16, use_fast_accum)
 
 
 def scaled_grouped_mm(
@@ -68,33 +71,48 @@ def scaled_grouped_mm(
     _check_contraction(contraction_dim, mat_a, mat_b)
     if bias is not None:
         raise ValueError("a grouped product takes no bias, here or in PyTorch")
-    out: Tensor = torch.ops.scaledmm.scaled_grouped_mm.default(
-        mat_a,
-        mat_b,
-        *_scaling("a", scale_a, scale_recipe_a, swizzle_a),
-        *_scaling("b", scale_b, scale_recipe_b, swizzle_b),
-        offs,
-        output_dtype or torch.bfloat16,
-        use_fast_accum,
+    left = (mat_a, scale_a, scale_recipe_a, swizzle_a)
+    right = (mat_b, scale_b, scale_recipe_b, swizzle_b)
+    return _product("offsets", left, right, offs, output_dtype or torch.bfloat16, use_fast_accum)
+
+
+#: A matrix, its scales, their recipes and their swizzles.
+_Side = tuple[Tensor, Any, Any, Any]
+#: The number of an operand's scales, and the numbers of its recipes and of its swizzles.
+_Scaling = tuple[int, tuple[int, ...], tuple[int, ...]]
+
+
+def _product(
+    role: str, left: _Side, right: _Side, extra: Tensor | None, out_dtype: torch.dtype, fast: bool
+) -> Tensor:
+    """``extra`` is a plain product's bias or a grouped one's offsets, as ``role`` says."""
+    (a, scale_a, recipe_a, swizzle_a), (b, scale_b, recipe_b, swizzle_b) = left, right
+    scales_a, scales_b = _listed(scale_a), _listed(scale_b)
+    recipes_a = _numbers("scale_recipe_a", recipe_a, ScalingType)
+    swizzles_a = _numbers("swizzle_a", swizzle_a, SwizzleType)
+    recipes_b = _numbers("scale_recipe_b", recipe_b, ScalingType)
+    swizzles_b = _numbers("swizzle_b", swizzle_b, SwizzleType)
+    tensors = _in_order(a, b, scales_a, scales_b, extra)
+    if is_plain(tensors) and type(out_dtype) is torch.dtype and type(fast) is bool:
+        scalings = (len(scales_a), recipes_a, swizzles_a), (len(scales_b), recipes_b, swizzles_b)
+        return _run(role, tensors, scalings, out_dtype, fast)
+    op = torch.ops.scaledmm.scaled_mm if role == "bias" else torch.ops.scaledmm.scaled_grouped_mm
+    out: Tensor = op.default(
+        *(a, b, scales_a, list(recipes_a), list(swizzles_a)),
+        *(scales_b, list(recipes_b), list(swizzles_b), extra, out_dtype, fast),
     )
     return out
 
 
-def _scaling(
-    side: str, scales: Any, recipes: Any, swizzles: Any
-) -> tuple[list[Tensor], list[int], list[int]]:
-    return (
-        _listed(scales),
-        _numbers(f"scale_recipe_{side}", recipes, ScalingType),
-        _numbers(f"swizzle_{side}", swizzles, SwizzleType),
-    )
-
-
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    return [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
 
 
-def _numbers(name: str, members: Any, kind: type) -> list[int]:
+def _numbers(name: str, members: Any, kind: type) -> tuple[int, ...]:
+    if members is None:
+        return ()
+    if isinstance(members, kind):
+        return (members.value,)  # type: ignore[attr-defined]
     numbers = []
     for member in _listed(members):
         if not isinstance(member, kind):
@@ -103,7 +121,7 @@ def _numbers(name: str, members: Any, kind: type) -> list[int]:
                 f"torch.nn.functional.{kind.__name__.lstrip('_')}, or a list of them"
             )
         numbers.append(member.value)  # type: ignore[attr-defined]
-    return numbers
+    return tuple(numbers)
 
 
 def _check_contraction(dims: Sequence[int], a: Tensor, b: Tensor) -> None:
@@ -130,8 +148,8 @@ def _scaled_mm(
     out_dtype: torch.dtype,
     fast: bool,
 ) -> Tensor:
-    left, right = (a, scales_a, recipes_a, swizzles_a), (b, scales_b, recipes_b, swizzles_b)
-    return _run("bias", left, right, bias, out_dtype, fast)
+    scalings = _scaling(scales_a, recipes_a, swizzles_a), _scaling(scales_b, recipes_b, swizzles_b)
+    return _run("bias", _in_order(a, b, scales_a, scales_b, bias), scalings, out_dtype, fast)
 
 
 @torch.library.custom_op("scaledmm::scaled_grouped_mm", mutates_args=())
@@ -148,64 +166,80 @@ def _scaled_grouped_mm(
     out_dtype: torch.dtype,
     fast: bool,
 ) -> Tensor:
-    left, right = (a, scales_a, recipes_a, swizzles_a), (b, scales_b, recipes_b, swizzles_b)
-    return _run("offsets", left, right, offs, out_dtype, fast)
+    scalings = _scaling(scales_a, recipes_a, swizzles_a), _scaling(scales_b, recipes_b, swizzles_b)
+    return _run("offsets", _in_order(a, b, scales_a, scales_b, offs), scalings, out_dtype, fast)
 
 
-_Side = tuple[Tensor, Sequence[Tensor], Sequence[int], Sequence[int]]
+def _scaling(scales: Sequence[Tensor], recipes: Sequence[int], swizzles: Sequence[int]) -> _Scaling:
+    return len(scales), tuple(recipes), tuple(swizzles)
+
+
+def _in_order(
+    a: Tensor,
+    b: Tensor,
+    scales_a: Sequence[Tensor],
+    scales_b: Sequence[Tensor],
+    extra: Tensor | None,
+) -> list[Tensor]:
+    return [a, b, *scales_a, *scales_b] if extra is None else [a, b, *scales_a, *scales_b, extra]
+
+
+def _names(count_a: int, count_b: int, role: str) -> list[str]:
+    """Of the tensors of :func:`_in_order`. Scales past the second are there only to be refused."""
+    names = ["a", "b"]
+    for side, count in ("a", count_a), ("b", count_b):
+        names += [f"second_{side}" if index else f"scale_{side}" for index in range(count)]
+    return [*names, role]
 
 
 def _run(
-    role: str, a: _Side, b: _Side, extra: Tensor | None, out_dtype: torch.dtype, fast: bool
+    role: str,
+    inputs: Sequence[Tensor],
+    scalings: tuple[_Scaling, _Scaling],
+    out_dtype: torch.dtype,
+    fast: bool,
 ) -> Tensor:
-    """``extra`` is a plain product's bias or a grouped one's offsets, as ``role`` says."""
-    tensors = _named(a[0], b[0], a[1], b[1], role, extra)
-    device = device_of(tensors)
-    spec = None if extra is None else Spec.of(extra)
-    launch, shape = _plan(
-        role, _given(*a), _given(*b), spec, out_dtype, fast, target_of(device), get_sm_carveout()
+    launch, names, shape, device = _plan(
+        role, scalings, out_dtype, fast, get_sm_carveout(), *map(layout_of, inputs)
     )
+    tensors = dict(zip(names, inputs, strict=False))
     out = tensors["out"] = empty(shape, out_dtype, device)
     launch.run(tensors, device)
     return out
 
 
-def _named(
+@functools.lru_cache(PLANS_KEPT)
+def _plan(
+    role: str,
+    scalings: tuple[_Scaling, _Scaling],
+    out_dtype: torch.dtype,
+    fast: bool,
+    carveout: int,
+    *layouts: Layout,
+) -> tuple[Launch, list[str], tuple[int, ...], torch.device]:
+    """The launch, its names for the inputs, and the result's shape and device."""
+    (count_a, *numbers_a), (count_b, *numbers_b) = scalings
+    names = _names(count_a, count_b, role)
+    device = one_device({name: layout[0] for name, layout in zip(names, layouts, strict=False)})
+    a, b, *rest = (Spec(*layout[1:]) for layout in layouts)
+    left = Given(a, tuple(rest[:count_a]), *numbers_a)
+    right = Given(b, tuple(rest[count_a : count_a + count_b]), *numbers_b)
+    extra = rest[-1] if len(rest) > count_a + count_b else None
+    describe = problem.dense if role == "bias" else problem.grouped
+    described = describe(left, right, extra, out_dtype, fast)
+    return plan(described, target_of(device), carveout), names, described.out_shape, device
+
+
+def _device(
     a: Tensor,
     b: Tensor,
     scales_a: Sequence[Tensor],
     scales_b: Sequence[Tensor],
     role: str,
     extra: Tensor | None,
-) -> dict[str, Tensor]:
-    tensors = {"a": a, "b": b}
-    tensors.update(zip(("scale_a", "second_a"), scales_a, strict=False))
-    tensors.update(zip(("scale_b", "second_b"), scales_b, strict=False))
-    if extra is not None:
-        tensors[role] = extra
-    return tensors
-
-
-def _given(
-    matrix: Tensor, scales: Sequence[Tensor], recipes: Sequence[int], swizzles: Sequence[int]
-) -> Given:
-    return Given(Spec.of(matrix), tuple(map(Spec.of, scales)), tuple(recipes), tuple(swizzles))
-
-
-@functools.lru_cache(PLANS_KEPT)
-def _plan(
-    role: str,
-    a: Given,
-    b: Given,
-    extra: Spec | None,
-    out_dtype: torch.dtype,
-    fast: bool,
-    target: Target,
-    carveout: int,
-) -> tuple[Launch, tuple[int, ...]]:
-    describe = problem.dense if role == "bias" else problem.grouped
-    described = describe(a, b, extra, out_dtype, fast)
-    return plan(described, target, carveout), described.out_shape
+) -> torch.device:
+    names = _names(len(scales_a), len(scales_b), role)
+    return device_of(dict(zip(names, _in_order(a, b, scales_a, scales_b, extra), strict=False)))
 
 
 # The rest of the checks wait for the real call: here, each would put a guard on a dynamic size.
@@ -214,7 +248,7 @@ def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     scales_a, _, _, scales_b, _, _, bias, out_dtype, _ = rest
     if a.dim() != 2 or b.dim() != 2:
         raise ValueError("mat_a and mat_b must have 2 dimensions")
-    device = device_of(_named(a, b, scales_a, scales_b, "bias", bias))
+    device = _device(a, b, scales_a, scales_b, "bias", bias)
     return empty((a.shape[0], b.shape[1]), out_dtype, device)
 
 
@@ -226,5 +260,5 @@ def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     if (offs is None) != (a.dim() == b.dim() == 3):
         raise ValueError("offs must be given if mat_a or mat_b has 2 dimensions, and only then")
     stack = () if a.dim() != b.dim() else (a.shape[0] if offs is None else offs.shape[0],)
-    device = device_of(_named(a, b, scales_a, scales_b, "offsets", offs))
+    device = _device(a, b, scales_a, scales_b, "offsets", offs)
     return empty((*stack, a.shape[-2], b.shape[-1]), out_dtype, device)

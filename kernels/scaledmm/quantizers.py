@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import ScalingType, SwizzleType
 
 from scaledmm import quantizer_plan as plans
-from scaledmm.launch import PLANS_KEPT, Spec, device_of, empty
+from scaledmm.eager import is_plain
+from scaledmm.launch import PLANS_KEPT, Launch, Layout, Spec, device_of, empty, layout_of
 from scaledmm.problem import FP4, round_up, swizzled_size
 from scaledmm.targets import target_of
 
@@ -24,7 +25,6 @@ _SCALING = {
     "nvfp4": ScalingType.BlockWise1x16,
     "nvfp4_two_level": ScalingType.BlockWise1x16,
 }
-_plan = functools.lru_cache(PLANS_KEPT)(plans.plan)
 _plan_groups = functools.lru_cache(PLANS_KEPT)(plans.plan_groups)
 _plan_swizzle = functools.lru_cache(PLANS_KEPT)(plans.plan_swizzle)
 
@@ -70,7 +70,9 @@ def quantize(
     if dtype is None:
         dtype = FP4 if plans.is_fp4(recipe) else native_fp8(x.device)
     swizzled = swizzle.value == SwizzleType.SWIZZLE_32_4_4.value
-    data, scale, *second = torch.ops.scaledmm.quantize(x.detach(), recipe, dtype, swizzled)
+    x = x.detach()
+    run = _run if is_plain([x]) and type(dtype) is torch.dtype else torch.ops.scaledmm.quantize
+    data, scale, *second = run(x, recipe, dtype, swizzled)
     if second:
         return Quantized(
             data, [scale, *second], [_SCALING[recipe], ScalingType.TensorWise], swizzle
@@ -99,13 +101,27 @@ def _is_gfx942(device: torch.device) -> bool:
 
 @torch.library.custom_op("scaledmm::quantize", mutates_args=())
 def _quantize(x: Tensor, recipe: str, dtype: torch.dtype, swizzle: bool) -> list[Tensor]:
-    results = _quantize_outputs(x, recipe, dtype, swizzle)
+    return _run(x, recipe, dtype, swizzle)
+
+
+def _run(x: Tensor, recipe: str, dtype: torch.dtype, swizzle: bool) -> list[Tensor]:
+    outputs, launches, device = _plan(layout_of(x), recipe, dtype, swizzle)
+    results = [empty(*output, device) for output in outputs]
     tensors = dict(zip(("data", "scale", "second"), results, strict=False), x=x)
     if plans.needs_first_pass(recipe):
-        tensors["partials"] = empty((plans.PARTIALS,), torch.int32, x.device)
-    for launch in _plan(Spec.of(x), recipe, dtype, swizzle, target_of(x.device)):
-        launch.run(tensors, x.device)
+        tensors["partials"] = empty((plans.PARTIALS,), torch.int32, device)
+    for launch in launches:
+        launch.run(tensors, device)
     return results
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan(
+    layout: Layout, recipe: str, dtype: torch.dtype, swizzle: bool
+) -> tuple[list[plans.Output], list[Launch], torch.device]:
+    device, x = layout[0], Spec(*layout[1:])
+    outputs = plans.outputs(x.shape, recipe, dtype, swizzle)
+    return outputs, plans.plan(x, recipe, dtype, swizzle, target_of(device)), device
 
 
 def _quantize_outputs(x: Tensor, recipe: str, dtype: torch.dtype, swizzle: bool) -> list[Tensor]:

@@ -53,16 +53,16 @@ def test_nothing_aligned(split):
 @pytest.mark.parametrize(
     ("split", "recipes", "sizes"),
     [
-        ("m", ("1x128", "128x128"), [1, 70, 0, 0, 29]),
+        ("m", ("1x128", "128x128"), [1, 70, 0, 0, 20]),
         ("m", ("1x128", "1x128"), [0, 40, 37]),
         ("m", ("1x128", "128x128"), [0, 0]),
         ("n", ("128x128", "1x128"), [33, 0, 50]),
-        ("batch", ("128x128", "128x128"), [0, 0]),
+        ("batch", ("1x128", "128x128"), [0, 0]),
     ],
     ids=str,
 )
 def test_block_scales(split, recipes, sizes):
-    shape = shape_for(split, 100, (130, 137, 270))
+    shape = shape_for(split, 100, (130 if split == "n" else 9, 137, 150))
     operands, offs, parts = random_block_groups(split, sizes, *shape, recipes)
     assert_groups(scaled_grouped_mm(*operands, offs=offs), parts)
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from triton import knobs
 
 from scaledmm import (
     ScalingType,
@@ -80,10 +81,10 @@ def test_opcheck_grouped_product(split):
 
 @pytest.mark.usefixtures("_comparable_narrow_floats")
 def test_opcheck_blockwise_experts():
-    (a, b, scale_a, first, scale_b, second), offs, _ = random_block_groups("m", [9, 5], 16, 32, 144)
+    (a, b, scale_a, first, scale_b, second), offs, _ = random_block_groups("m", [9, 7], 16, 32, 48)
     scaling = ([scale_a], [first.value], [], [scale_b.nan_to_num()], [second.value], [])
     torch.library.opcheck(OPS.scaled_grouped_mm, (a, b, *scaling, offs, torch.bfloat16, False))
-    torch.library.opcheck(OPS.quantize, (wide(2, 20, 144), "1x128", E4M3, False))
+    torch.library.opcheck(OPS.quantize, (wide(2, 20, 48), "1x128", E4M3, False))
 
 
 @pytest.mark.parametrize("recipe", ["rowwise", "128x128", "mxfp8", "nvfp4_two_level"])
@@ -199,6 +200,19 @@ def test_cuda_graph_of_training_follows_new_offsets():
     offs.copy_(offsets([0, 69, 1]))
     graph.replay()
     torch.testing.assert_close(results, training_step(fp8_grouped_mm, *inputs), rtol=0, atol=0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("recipe", ["rowwise", "1x128", "mxfp8"])
+def test_the_direct_launch_gives_what_tritons_own_does(recipe):
+    x, w, seen = wide(77, 416), wide(144, 416), []
+    direct = linear(x, w, recipe)
+    knobs.runtime.launch_enter_hook.add(seen.append)
+    try:
+        assert torch.equal(linear(x, w, recipe), direct)
+    finally:
+        knobs.runtime.launch_enter_hook.remove(seen.append)
+    assert len(seen) == 3
 
 
 def test_operands_on_a_device_that_is_not_the_current_one():
