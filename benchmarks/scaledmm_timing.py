@@ -1,10 +1,11 @@
-"""What scaledmm's speed table and its tuner share: a timer, and compiling in parallel."""
+"""What scaledmm's speed table and its tuner share: timers, tables, and compiling in parallel."""
 
 import concurrent.futures
 import functools
 import multiprocessing
 import os
 import statistics
+import time
 
 import torch
 import torch._dynamo  # every custom op imports it when first called; let the forks share it
@@ -25,17 +26,40 @@ def microseconds(contenders, rounds):
 
     They take turns, in an order that rotates, so that the card's heat and clocks treat all alike.
     """
-    names = list(contenders)
-    events = {name: [] for name in names}
-    for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            contenders[name]()  # or the first sample would pay for the instruction cache
-            events[name] += [_sample(contenders[name]) for _ in range(SAMPLES_A_TURN)]
+    events = {name: [] for name in contenders}
+    for name in _turns(list(contenders), rounds):
+        contenders[name]()  # or the first sample would pay for the instruction cache
+        events[name] += [_sample(contenders[name]) for _ in range(SAMPLES_A_TURN)]
     torch.cuda.synchronize()
     return {
         name: statistics.median(1e3 * start.elapsed_time(end) for start, end in pairs)
         for name, pairs in events.items()
     }
+
+
+def eager_microseconds(contenders, rounds, calls, wait=True):
+    """The median time of a call in a plain loop, by the host's clock, with a warm L2.
+
+    That is the host's time or the device's, whichever is longer. Without ``wait``, it is the
+    host's alone, as long as the driver's queue has room for ``calls``.
+    """
+    times = {name: [] for name in contenders}
+    for name in _turns(list(contenders), rounds):
+        function = contenders[name]
+        function()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        if wait:
+            torch.cuda.synchronize()
+        times[name].append((time.perf_counter() - start) / calls * 1e6)
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def _turns(names, rounds):
+    for turn in range(rounds):
+        yield from names[turn % len(names) :] + names[: turn % len(names)]
 
 
 def _sample(function):
@@ -46,6 +70,12 @@ def _sample(function):
     function()
     end.record()
     return start, end
+
+
+def print_table(head, rows):
+    for cells in head, ["---"] * len(head), *rows:
+        print("| " + " | ".join(cells) + " |")
+    print(flush=True)
 
 
 def in_parallel(function, jobs):

@@ -2,6 +2,7 @@
 
 python -m benchmarks.scaledmm_tune measure times.json     on the GPU
 python -m benchmarks.scaledmm_tune fit times.json         anywhere; writes tuned/sm_90.json
+python -m benchmarks.scaledmm_tune sweep times.json       on the GPU; prints, and changes nothing
 """
 
 import argparse
@@ -16,14 +17,16 @@ import numpy as np
 import torch
 from scipy.optimize import least_squares
 
-from benchmarks.scaledmm_timing import in_parallel, microseconds
-from scaledmm import tiles
+from benchmarks.scaledmm_timing import in_parallel, microseconds, print_table
+from scaledmm import quantizer_plan, tiles
+from scaledmm.launch import Spec
 from scaledmm.plan import plan
+from scaledmm.quantizer_plan import Shape
 from scaledmm.targets import KNOWN, target_of
 from scaledmm.tiles import Tile
 from suites import problems
 from suites.benchmarks import shapes
-from suites.benchmarks.cases import Dense, Grouped
+from suites.benchmarks.cases import Dense, Grouped, Quantiser
 
 TABLE = Path(tiles.__file__).with_name("tuned") / "sm_90.json"
 ROUNDS = 3
@@ -83,7 +86,46 @@ RECIPES = {
     "precise": "rowwise",
     "block": "blockwise",
     "block_by_column": "1x128",
+    "grouped_fast": "rowwise",
+    "grouped_precise": "rowwise",
+    "grouped_block": "blockwise",
+    "tensorwise_fast": "tensorwise",
+    "tensorwise_precise": "tensorwise",
 }
+
+
+def in_bands(candidates):
+    """The band is no constant of the kernel, so these cost no more compiles."""
+    return list({tile._replace(band=band): 0 for tile in candidates for band in (4, 8, 16, 32)})
+
+
+#: Where tensorwise products are furthest behind PyTorch's, and two large shapes.
+TENSORWISE_SHAPES = [
+    *((512, 7168, 2048), (1024, 1024, 512), (1024, 14336, 4096), (900, 3584, 3584)),
+    *((6000, 5120, 13824), (4096, 4096, 4096)),
+]
+#: For each family, tiles and shapes to try beside the library's own choice.
+SWEEPS = {
+    "block": (
+        in_bands([*LARGE_BLOCK, *SQUARE, hopper(128, 128, 256), hopper(256, 128, stages=3)]),
+        [shapes.LARGE_BLOCKWISE, (1024, 14336, 4096), (4096, 4096, 4096), (360, 5120, 5120)],
+    ),
+    "tensorwise_fast": (in_bands(SMALL[-2:] + SQUARE + LARGE + FAST_ONLY), TENSORWISE_SHAPES),
+    "tensorwise_precise": (in_bands(SMALL[-2:] + SQUARE + LARGE), TENSORWISE_SHAPES),
+    "grouped_block": (
+        [
+            *(Tile("portable", m, 128, 128, m // 16, s) for m in (64, 128) for s in (3, 4)),
+            *(Tile("portable", 64, n, 128, 4, 4, swap=True) for n in (16, 32, 64)),
+        ],
+        shapes.GROUPED[:4],
+    ),
+}
+#: With fewer rows there are more programs, and those at work may find their second read in L2.
+TRANSPOSING = [
+    Shape(rows, values // rows, warps)
+    for rows in (16, 32, 64, 128)
+    for values, warps in ((4096, 4), (8192, 8), (16384, 8), (32768, 16))
+]
 
 
 def training_shapes(family):
@@ -100,15 +142,17 @@ def training_shapes(family):
 
 
 def problem_for(family, shape):
+    recipe, fast = RECIPES[family], family.endswith("fast")
     if family.startswith("grouped"):
-        return problems.grouped("m", *shape[:4], fast=family.endswith("fast"))
-    return problems.dense(RECIPES[family], *shape, fast=family == "fast")
+        return problems.grouped("m", *shape[:4], fast=fast, recipe=recipe)
+    return problems.dense(recipe, *shape, fast=fast)
 
 
 def case_for(family, shape):
+    recipe, fast = RECIPES[family], family.endswith("fast")
     if family.startswith("grouped"):
-        return Grouped(shape, family.endswith("fast"))
-    return Dense(RECIPES[family], shape, family == "fast")
+        return Grouped(shape, fast, recipe)
+    return Dense(recipe, shape, fast)
 
 
 def runner(family, shape, case, tile):
@@ -152,6 +196,60 @@ def measure(path, families):
             }
             times.setdefault(family, []).append([shape, microseconds(contenders, ROUNDS)])
         path.write_text(json.dumps(times))
+
+
+def transposer(case, shape):
+    """Quantises ``case``'s input with tiles of ``shape``. Also the result that it writes to."""
+    q, x = case.ours(), case.x
+    (launch,) = quantizer_plan.plan(
+        Spec.of(x), "rowwise", q.data.dtype, False, target_of(x.device), shape
+    )
+    tensors = {"x": x, "data": q.data, "scale": q.scale}
+    return lambda: launch.run(tensors, x.device), q
+
+
+def transposes_right(shape):
+    case = Quantiser("rowwise", (1008, 1168), transposed=True)
+    run, q = transposer(case, shape)
+    q.data.view(torch.uint8).fill_(0xFF)
+    q.scale.fill_(math.nan)
+    run()
+    if not (right := case.error(q) < 0.03):
+        print(f"transposing, {shape}: wrong result", flush=True)
+    return right
+
+
+def sweep(path, families):
+    """Prints the fastest candidates for each shape, and writes every time to ``path``."""
+    # One of each tile is compiled and checked; the others differ only in the order of the tiles.
+    jobs = [(f, t._replace(band=8)) for f in families if f in SWEEPS for t in SWEEPS[f][0]]
+    jobs, tried = list(dict.fromkeys(jobs)), TRANSPOSING * ("transposing" in families)
+    sound = set(itertools.compress(jobs, in_parallel(is_right, jobs)))
+    tried = list(itertools.compress(tried, in_parallel(transposes_right, tried)))
+    times = {}
+    for family in families:
+        rows = times[family] = []
+        for shape in SWEEPS[family][1] if family in SWEEPS else shapes.QUANTISED:
+            if family in SWEEPS:
+                case = case_for(family, shape)
+                peers = case.torch_entry_points()
+                own = [t for t in SWEEPS[family][0] if (family, t._replace(band=8)) in sound]
+                candidates = {str(tile): runner(family, shape, case, tile) for tile in own}
+            else:
+                case = Quantiser("rowwise", shape, transposed=True)
+                peers = {"copy": case.copy()[0]}
+                candidates = {str(tile): transposer(case, tile)[0] for tile in tried}
+            rows.append(
+                [shape, microseconds({"default": case.ours, **peers, **candidates}, ROUNDS)]
+            )
+        path.write_text(json.dumps(times))
+        print_table([family, "default", "first", "second", "third"], map(fastest, rows))
+
+
+def fastest(row):
+    shape, times = row
+    best = sorted(times.keys() - {"default"}, key=times.get)[:3]
+    return [str(shape), f"{times['default']:.1f} µs", *(f"{n}: {times[n]:.1f} µs" for n in best)]
 
 
 def useful_tiles(rows):
@@ -206,14 +304,18 @@ def fit(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("step", choices=["measure", "fit"])
+    parser.add_argument("step", choices=["measure", "fit", "sweep"])
     parser.add_argument("times", type=Path)
-    parser.add_argument("--family", action="append", choices=list(CANDIDATES))
+    parser.add_argument("--family", action="append", help="default: all that the step has")
     options = parser.parse_args()
-    if options.step == "measure":
-        measure(options.times, options.family or list(CANDIDATES))
-    else:
-        fit(options.times)
+    if options.step == "fit":
+        return fit(options.times)
+    known = [*SWEEPS, "transposing"] if options.step == "sweep" else list(CANDIDATES)
+    if not set(options.family or ()) <= set(known):
+        parser.error(f"--family: {options.step} has {', '.join(known)}")
+    if not torch.cuda.is_available():
+        parser.error("no GPU")
+    (sweep if options.step == "sweep" else measure)(options.times, options.family or known)
 
 
 if __name__ == "__main__":

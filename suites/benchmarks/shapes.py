@@ -26,6 +26,8 @@ DENSE = {
         (8192, 8192, 8192),
     ],
 }
+#: The one of them on which blockwise products have a goal.
+LARGE_BLOCKWISE = (4096, 7168, 16384)
 #: The tuner never sees these.
 DENSE_UNTUNED = [
     (4, 5120, 13824),

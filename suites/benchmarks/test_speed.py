@@ -68,8 +68,8 @@ def test_grouped(shape, accumulation, measure):
 
 @pytest.mark.parametrize("shape", grouped_shapes(), ids=str)
 def test_grouped_blockwise(shape, measure):
-    """PyTorch has no such product to compare with."""
-    compare(measure, Grouped(shape, recipe="blockwise"), {})
+    case = Grouped(shape, recipe="blockwise")
+    compare(measure, case, case.torch_entry_points() if ON_GPU else {})
 
 
 @pytest.mark.parametrize("recipe", RECIPES if CHOICE == "all" else ["rowwise", "1x128", "mxfp8"])
