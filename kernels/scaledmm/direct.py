@@ -43,9 +43,10 @@ INTERFACES = {
 
 
 @functools.cache
-def interface_of(launcher: type) -> Interface | None:
+def interface_of(module: str) -> Interface | None:
+    """``module`` is the name of the one that defines the launcher's class."""
     try:
-        source = inspect.getsource(sys.modules[launcher.__module__])
+        source = inspect.getsource(sys.modules[module])
     except (KeyError, OSError, TypeError):  # no source to know it by
         return None
     return INTERFACES.get(hashlib.sha256(source.encode()).hexdigest()[:16])
@@ -57,7 +58,7 @@ def prepare(compiled: Any, programs: int, values: Sequence[Any], device: int) ->
     ``values`` are the kernel's arguments, with slots in the place of tensors.
     """
     launcher = compiled.run
-    if (interface := interface_of(type(launcher))) is None:
+    if (interface := interface_of(type(launcher).__module__)) is None:
         return None
     maps = getattr(compiled.metadata, "tensordesc_meta", None) or []
     function = launcher.launch

@@ -13,7 +13,7 @@ from scaledmm import direct
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the stand-in cannot replace a real driver")
 def test_the_driver_gets_what_tritons_own_launch_gives_it():
-    if direct.interface_of(CudaLauncher) is None:
+    if direct.interface_of(CudaLauncher.__module__) is None:
         pytest.skip(f"scaledmm leaves launching to Triton {triton.__version__}")
     checks = Path(__file__).with_name("direct_checks.py")
     options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-k", "not other"]
