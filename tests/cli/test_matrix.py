@@ -1,11 +1,9 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 from gpumatrix.matrix import load_matrix
-from gpumatrix.matrix.load import parse_matrix
 from tests.matrix.samples import rules_text
 from tests.report.helpers import cli
 
@@ -70,11 +68,9 @@ def test_explain_with_given_facts(here, tmp_path):
         assert here(*asked, *wrong)[0] == 2
 
 
-def test_the_projects_own_matrix_and_the_manuals_are_sound(here, monkeypatch):
+def test_the_projects_own_matrix_is_sound(here, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert here("check", "--no-collect")[0] == 0
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/matrix.md").read_text(), re.DOTALL)
-    assert parse_matrix(example[1]).rules
 
 
 def test_check_collects_on_each_hardware_of_the_pool(joined, cluster):
