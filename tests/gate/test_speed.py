@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.gate.projects import CLOCK, USE_THE_CLOCK, findings
+from tests.gate.projects import CLOCK, USE_THE_CLOCK, GitProject, findings
 from tests.report.helpers import cli
 
 BENCHMARKS = """
@@ -26,6 +26,7 @@ FILES = {"clock.py": CLOCK, "conftest.py": USE_THE_CLOCK, "test_speed.py": BENCH
 PYTEST_BENCHMARK = {"pytest.ini": "[pytest]\naddopts = -p benchmark"}
 # The clock is steady, so few pairs of processes will do. tests/analysis has the default alpha.
 QUICK = {"alpha": 0.5}
+ODD = "it's:2*3#"
 
 
 def matrix(*accepted, **gate):
@@ -37,22 +38,28 @@ def costs(side, **costs):
     return {"costs.py": f"SIDE, COSTS = {side!r}, {costs}"}
 
 
-def test_only_the_slowed_benchmarks_block(repo):
-    lenient = [{"tests": "*[lenient]", "threshold": 0.2}]
+@pytest.fixture(scope="module")
+def blocked(shared_project):
+    """A repository, and its gate. The base has an entry for "slow", and the change adds two."""
+    repo, lenient = GitProject(shared_project), [{"tests": "*[lenient]", "threshold": 0.2}]
     spent, meant, exceeded = (
-        {"tests": f"*[{name}]", "up_to": "8%", "reason": name} for name in ("slow", "meant", "more")
+        {"tests": f"*[{name}]", "up_to": "8%", "reason": name} for name in ("slow", "meant", ODD)
     )
-    base = costs("base", same=1, slow=1, fast=1, lenient=1, meant=1, more=1)
-    head = costs("head", same=1, slow=1.05, fast=0.9, lenient=1.1, new=1, meant=1.05, more=1.1)
+    base = dict.fromkeys(["same", "slow", "fast", "lenient", "meant", ODD], 1)
+    head = base | {"slow": 1.05, "fast": 0.9, "lenient": 1.1, "new": 1, "meant": 1.05, ODD: 1.2}
     repo.branch(
-        FILES | PYTEST_BENCHMARK | base | matrix(spent, thresholds=lenient),
-        head | matrix(spent, meant, exceeded, thresholds=lenient),
+        FILES | PYTEST_BENCHMARK | costs("base", **base) | matrix(spent, thresholds=lenient),
+        costs("head", **head) | matrix(spent, meant, exceeded, thresholds=lenient),
     )
-    ran = repo.gate(hardware="L4")
+    return repo, repo.gate(hardware="L4")
+
+
+def test_only_the_slowed_benchmarks_block(blocked):
+    repo, ran = blocked
     assert findings(ran) == {
         "test_speed[slow]": "slower",
         "test_speed[meant]": "accepted_slowdown",
-        "test_speed[more]": "slower",
+        f"test_speed[{ODD}]": "slower",
         "test_other_fixture": "slower",
         "test_speed[fast]": "faster",
     }, ran
@@ -70,23 +77,14 @@ def test_only_the_slowed_benchmarks_block(repo):
     assert sum(line[0] == "lenient" for line in lines) < len(sides)
 
 
-@pytest.mark.cpu_only
-def test_the_printed_entry_lets_the_slowdown_land_with_its_reason(repo, monkeypatch, tmp_path):
-    test = """
-        import pytest, clock, costs
-        @pytest.mark.parametrize("shape", ["it's 2*3: #1"])
-        def test_mm(gpu_benchmark, shape):
-            gpu_benchmark(lambda: clock.work(costs.COSTS["ours"]), name="ours")
-    """
-    base = FILES | {"test_speed.py": test} | costs("base", ours=1)
-    start = f"version: 1\ngate: {QUICK}\n"
-    repo.branch(base, costs("head", ours=1.2) | {"hardware_matrix.yaml": start})
-    blocked = repo.gate()
-    assert blocked.code == 1, blocked
-    [entry] = re.findall(r"(?ms)^accepted_slowdowns:.*?\n\n", blocked.out)
+def test_the_printed_entry_lets_the_slowdown_land_with_its_reason(blocked, monkeypatch, tmp_path):
+    repo, before = blocked
+    [entries] = re.findall(r"(?ms)^accepted_slowdowns:.*?\n\n", before.out)
     reason = "Rounds <b>well</b> now."
-    repo.commit({"hardware_matrix.yaml": start + entry.replace("Not explained yet.", reason)})
-    ran = repo.gate("--bundle", tmp_path / "job.zip")
+    entries = entries.replace("Not explained yet.", reason)
+    repo.commit({"hardware_matrix.yaml": f"version: 1\ngate: {QUICK}\n{entries}"})
+    one = f"test_speed.py::test_speed[{ODD}]"
+    ran = repo.gate(one, "--bundle", tmp_path / "job.zip", hardware="L4")
     assert (ran.code, [*findings(ran).values()]) == (0, ["accepted_slowdown"]), ran
     assert "This change accepts a slowdown of up to" in ran.out
 
@@ -121,6 +119,8 @@ def test_a_spent_budget_is_inconclusive_and_does_not_block(repo):
 @pytest.mark.cpu_only
 def test_a_slowdown_on_the_real_clock(repo):
     test = "import time\ndef test_nap(gpu_benchmark): gpu_benchmark(lambda: time.sleep(%s))"
-    repo.branch({"test_nap.py": test % 0.002} | matrix(), {"test_nap.py": test % 0.02})
+    too_low = matrix({"tests": "*", "up_to": "10%", "reason": "The base has no matrix."})
+    repo.branch({"test_nap.py": test % 0.002}, {"test_nap.py": test % 0.02} | too_low)
     ran = repo.gate()
     assert (ran.code, findings(ran)) == (1, {"test_nap": "slower"}), ran
+    assert "this change accepts only 10%" in ran.out

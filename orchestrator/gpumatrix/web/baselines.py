@@ -57,6 +57,8 @@ class Baselines:
             return Standing(ratio, state.regression, "bad")
         if ratio - 1 > max(state.threshold, 3 * state.noise):
             return Standing(ratio, "slower", "warn")
+        if steps := [one.ratio for one in state.accepted if one.ratio and one.run_id == run_id]:
+            return Standing(steps[0], "accepted")
         return Standing(ratio)
 
     def _earlier(self, run_id: int) -> dict[BenchmarkKey, list[float]]:
