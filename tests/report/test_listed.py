@@ -5,9 +5,10 @@ import socket
 from urllib.parse import urlencode
 
 import pytest
+from prometheus_client import generate_latest
 
 from gpumatrix.errors import UsageError
-from gpumatrix.metrics import catalogue, listed
+from gpumatrix.metrics import catalogue, exposition, listed
 from gpumatrix.metrics.exporter import Exporter
 from gpumatrix.metrics.public_url import VARIABLE, PublicUrl
 from gpumatrix.model.owners import Owners
@@ -36,6 +37,18 @@ def test_a_capped_list_keeps_new_failures_and_every_target_and_cause(seed, monke
         (r.hardware, r.message) for r in fresh
     }
     assert ("unlisted_failing_tests", ("p",), len(results) - 12) in samples
+
+
+def test_a_scrape_writes_what_prometheus_client_would():
+    rng = random.Random(17)
+    for name, (labels, _) in catalogue.METRICS.items():
+        samples = [
+            catalogue.sample(
+                name, value, *("".join(rng.choices('{0}"\\\n\0é%s ', k=6)) for _ in labels.split())
+            )
+            for value in (0, 0.25, 1.7e9, float("inf"), float("nan"))
+        ]
+        assert exposition.text_of(name, samples) == generate_latest(catalogue.Families.of(samples))
 
 
 def test_an_exporter_sees_an_accepted_regression(store):

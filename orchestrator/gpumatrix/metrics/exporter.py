@@ -9,10 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
-from prometheus_client import generate_latest
-
-from gpumatrix.metrics import catalogue, daily, figures
-from gpumatrix.metrics.catalogue import Families, Sample, sample
+from gpumatrix.metrics import catalogue, daily, exposition, figures
+from gpumatrix.metrics.catalogue import Sample, sample
 from gpumatrix.metrics.public_url import PublicUrl
 from gpumatrix.model import FindingKind, Run, RunKind, Track, Verdict
 from gpumatrix.store import Store, overview_queries, spending_queries, track_queries
@@ -44,9 +42,9 @@ class Exporter:
             return b"".join(self._text(name, some) for name, some in named.items() if some)
 
     def _text(self, name: str, samples: list[Sample]) -> bytes:
-        """Writing takes longer than reading the store, and few metrics change between scrapes."""
+        """Few metrics change between scrapes."""
         if name not in self._written or self._written[name][0] != samples:
-            self._written[name] = samples, generate_latest(Families.of(samples))
+            self._written[name] = samples, exposition.text_of(name, samples)
         return self._written[name][1]
 
     def _samples(self, store: Store) -> Iterator[Sample]:
