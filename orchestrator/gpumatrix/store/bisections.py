@@ -27,6 +27,8 @@ def of_tests(connection: Connection, track: Track, keys: Iterable[ResultKey]) ->
     """All that were ever made for these tests. Each test's come oldest first."""
     c = bisections.c
     query = select(c.state).where(c.track == _track(track)).order_by(c.test, c.run_id)
+    if connection.scalar(query.limit(1)) is None:  # a track that never bisects pays no more
+        return []
     return [
         CommitSearch.from_json(json.loads(state))
         for chunk in rows.chunks(set(map(_test, keys)))

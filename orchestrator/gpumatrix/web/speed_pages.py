@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix.hardware import CATALOGUE
 from gpumatrix.model import BenchmarkKey, ResultKey, Run, RunKind, Target, Track
+from gpumatrix.model.bisections import CommitSearch
 from gpumatrix.store import (
     Store,
     overview_queries,
@@ -143,6 +144,7 @@ def benchmark(request: Request) -> Page:
         target: sorted([*baselines.accepted.get(key, []), *_by_matrix(store, states.get(target))])
         for target, key in keys.items()
     }
+    slowdowns = searches.of_changes(store, track, states.values())
     values = {
         "standings": {
             t: baselines.standing(keys[t], states.get(t), p.run_id, p.measurement.seconds)
@@ -157,10 +159,11 @@ def benchmark(request: Request) -> Page:
         "names": names,
         "shown": shown,
         "states": states,
-        "slowdowns": searches.of_changes(store, track, states.values()),
+        "slowdowns": slowdowns,
         "fastest": min(p.measurement.seconds for p in shown.values()),
         "trends": {
-            t.place: _trend(points, states.get(t), accepted[t]) for t, points in timings.items()
+            t.place: _trend(points, states.get(t), accepted[t], slowdowns)
+            for t, points in timings.items()
         },
         "roofline": _roofline({one.target.place: [one] for one in latest}),
     }
@@ -173,8 +176,16 @@ def _by_matrix(store: Store, state: history.Series | None) -> list[Acceptance]:
 
 
 def _trend(
-    points: Sequence[Timing], state: history.Series | None, accepted: Iterable[Acceptance]
+    points: Sequence[Timing],
+    state: history.Series | None,
+    accepted: Iterable[Acceptance],
+    slowdowns: Mapping[tuple[BenchmarkKey, int], CommitSearch],
 ) -> dict[str, Any]:
+    def commit_of(change: history.Change) -> str:
+        """The one that a bisection has named, or else the last of its range."""
+        search = slowdowns.get((state.key, change.run_id)) if state else None
+        return search.commit.id if search and search.commit else change.commit or ""
+
     typical = points[-1].measurement.seconds
     scale, unit = (1.0, "s") if typical >= 1 else (1e3, "ms") if typical >= 1e-3 else (1e6, "us")
     segments = state.segments if state else ()
@@ -195,7 +206,7 @@ def _trend(
         "noise": state.noise if state else 0,
         "baseline": state.baseline * scale if state else None,
         "changes": [
-            {"at": places[c.run_id], "label": f"{wording.change(c.ratio)} {(c.commit or '')[:7]}"}
+            {"at": places[c.run_id], "label": f"{wording.change(c.ratio)} {commit_of(c)[:7]}"}
             for c in (state.changes if state else ())
             if c.run_id in places
         ],

@@ -39,9 +39,10 @@ def test_a_regression_shows_the_commit_that_slowed_it(scene, reader_of, store):
         old, new = scene.commits["First"], real.run(NIGHTLY).commit
     for commit, seconds in [(old, 1.0)] * 5 + [(new, 1.2)] * 3:
         last = night(store, timed(seconds), commit=commit)
-    named = _bisect(scene, store, last, "Use larger tiles")
+    named = _bisect(scene, store, last, "Round faster")
     reader = reader_of(store.location).open()
     reader.find(".folds summary").click()
     assert reader.text(".folds .bisected") == f"Slowed by {named}"
     reader.click(".folds a", BENCHMARK)
     assert reader.text("#changes .bisected") == f"Slowed by {named}"
+    assert f"+20.0% {named[:7]}" in reader.find(".chart").get_attribute("data-chart")

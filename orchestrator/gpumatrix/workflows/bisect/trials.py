@@ -14,9 +14,9 @@ from gpumatrix.engine.git import GitError
 from gpumatrix.model import Incident, IncidentKind, Outcome, Result, ResultKey, Verdict
 from gpumatrix.model.bisections import Mark, Symptom
 from gpumatrix.model.findings import Speed
-from gpumatrix.model.keys import COMMAND
+from gpumatrix.model.results import Phase
 from gpumatrix.store.history_queries import parents_of
-from gpumatrix.text import file_of, first_line
+from gpumatrix.text import first_line
 from gpumatrix.workflows.bisect import judging
 from gpumatrix.workflows.bisect.bisector import Trial
 from gpumatrix.workflows.bisect.cases import Case
@@ -26,6 +26,7 @@ from gpumatrix.workflows.gate.sampling import Sampler, devices_for
 
 #: A commit is bad only if the test fails so often in a row.
 ATTEMPTS = 3
+_TIME_IS_UP = "the time was up"
 _TREES_KEPT = 3  # with their builds, since the last commits are tried twice
 #: Any other incident comes from the pool, and says nothing about the commit.
 _OF_THE_COMMIT = (IncidentKind.SETUP_FAILED, IncidentKind.CANNOT_START, IncidentKind.PROCESS_DIED)
@@ -75,10 +76,12 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
         )
 
     def _test(self, commit: str, cases: Sequence[Case]) -> list[Answer]:
-        job = self._job(commit, (_to_run(case.search.key) for case in cases))
+        job = self._job(commit, map(_to_run, cases))
         results, incidents = self._session.probe(job)
         found = {result.key: result for result in results}
-        return [_of_failure(case, found, incidents) for case in cases]
+        if time.monotonic() >= self._deadline:  # a build that was stopped has not failed
+            incidents = [Incident(IncidentKind.STOPPED, _TIME_IS_UP, Verdict.INCOMPLETE)]
+        return [_of_failure(commit, case, found, incidents) for case in cases]
 
     def _time(self, commit: str, cases: Sequence[Case]) -> list[Answer]:
         searches, gate = [case.search for case in cases], self._session.matrix.gate
@@ -102,19 +105,20 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
         else:
             ratios = {n: one.ratio or 1 for n, one in zip(names, searches, strict=True)}
             trials = judging.by_speed(sampler, ratios, budget)
-        cut = "time is up" if time.monotonic() >= self._deadline else _trouble(sampler.incidents)
+        cut = _TIME_IS_UP if time.monotonic() >= self._deadline else _trouble(sampler.incidents)
         answers = [trials[name] for name in names]
         return [cut if isinstance(cut, str) and one.mark is Mark.SKIP else one for one in answers]
 
 
-def _to_run(key: ResultKey) -> ResultKey:
+def _to_run(case: Case) -> ResultKey:
     """A file that could not be imported is collected, and none of its tests has to run."""
-    is_file = key.test == file_of(key.test) and key.test != COMMAND
+    key, attempt = case.search.key, case.result and case.result.deciding
+    is_file = attempt and attempt.phase is Phase.COLLECT and key.test.endswith(".py")
     return key._replace(test=f"{key.test}::") if is_file else key
 
 
 def _of_failure(
-    case: Case, results: Mapping[ResultKey, Result], incidents: Sequence[Incident]
+    commit: str, case: Case, results: Mapping[ResultKey, Result], incidents: Sequence[Incident]
 ) -> Answer:
     key = case.search.key
     assert case.result is not None
@@ -128,7 +132,9 @@ def _of_failure(
     for parent in parents_of(key.test):
         if above := results.get(key._replace(test=parent)):
             return Trial(Mark.SKIP, f"{parent}: {summary(above)}")
-    return Trial(Mark.GOOD if case.is_new_test else Mark.SKIP, "no such test")
+    # A file has no result while it can be imported, and a new test has none before it is written.
+    is_well = case.is_new_test and commit != case.search.bad
+    return Trial(Mark.GOOD if is_well else Mark.SKIP, "it has no result there")
 
 
 def _trouble(incidents: Iterable[Incident]) -> Answer | None:
