@@ -3,7 +3,8 @@
     python benchmarks/store_history.py [--nightlies 40 200] [--results 25000] [--keep DIR]
 
 The results are synthetic. Each address is fetched from a real `gpumatrix serve`: "first" is its
-first request to a new server, "median" that of five more.
+first request to a new server, "median" that of five more. The times are the server's CPU time,
+which other work on the machine disturbs less than the clock's.
 """
 
 import argparse
@@ -34,6 +35,7 @@ from gpumatrix.model import (
     RunKind,
     Verdict,
 )
+from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.store import Store
 from gpumatrix.workflows import history
 
@@ -157,12 +159,16 @@ def generate(location, nightlies, results):
             busy = sum(clock - run.started for clock in night.clocks.values())
             verdict = Verdict.FAIL if store.failing(run.id) else Verdict.PASS
             spent = {"queue": 12.0, "startup": 160.0, "tests": busy, "idle": busy / 20}
-            store.update_run(
-                replace(run, verdict=verdict, finished=max(night.clocks.values()), time_spent=spent)
-            )
+            ended = replace(run, verdict=verdict, finished=max(night.clocks.values()))
+            store.update_run(replace(ended, time_spent=spent, gpu_seconds=held(spent)))
         history.update(store, run.id)
         add_gate(store, night)
     return nightlies * results / writing
+
+
+def held(spent):
+    seconds = GpuSeconds.divide(sum(spent.values()) - spent["queue"], spent["tests"], [])
+    return replace(seconds, hardware=dict.fromkeys(HARDWARE, seconds.held / len(HARDWARE)))
 
 
 def add_gate(store, night):
@@ -195,6 +201,7 @@ def addresses(nightlies):
         "compare": f"compare?b={nightlies}",
         "rules": "rules",
         "pool": "pool",
+        "minutes": "minutes?days=365",
         "runs": "runs",
         "gates": "gates",
         "gate": f"gate?run={nightlies + 1}",
@@ -206,10 +213,11 @@ def time_pages(location, nightlies):
     command = [sys.executable, "-m", "gpumatrix", "serve", "--port", "0", "--store", location]
 
     def fetch(url):
-        began = time.perf_counter()
+        clock = ~server.pid << 3 | 2  # as Linux numbers a process's CPU clock
+        began = time.clock_gettime(clock)
         with opener.open(url) as response:
             response.read()
-        return time.perf_counter() - began
+        return time.clock_gettime(clock) - began
 
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:

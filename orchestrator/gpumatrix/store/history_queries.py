@@ -13,7 +13,7 @@ from gpumatrix.model import Outcome, Result, ResultKey, Target, Track
 from gpumatrix.model.autotune import Autotune
 from gpumatrix.model.keys import COMMAND
 from gpumatrix.store import rows
-from gpumatrix.store.rows import chunks, safe
+from gpumatrix.store.rows import OUTCOMES, chunks, safe
 from gpumatrix.store.tables import TEST_COLUMNS, results, runs, tallies, tests
 from gpumatrix.store.track_queries import in_history, under
 
@@ -52,10 +52,9 @@ def outcome_counts(
     counts: dict[int, Any] = {run_id: defaultdict(Counter) for run_id in run_ids}
     for chunk in chunks(run_ids):
         query = select(t.run_id, t.suite, t.variant, t.hardware, t.outcome, t.results)
-        for run_id, *target, outcome, number in connection.execute(
-            query.where(t.run_id.in_(chunk))
-        ):
-            counts[run_id][Target(*target)][Outcome(outcome)] += number
+        found = connection.execute(query.where(t.run_id.in_(chunk))).all()
+        for run_id, suite, variant, hardware, outcome, number in found:
+            counts[run_id][Target(suite, variant, hardware)][OUTCOMES[outcome]] += number
     return {run_id: dict(cells) for run_id, cells in counts.items()}
 
 
@@ -64,16 +63,33 @@ def _results(
 ) -> Iterator[tuple[int, Result]]:
     query = select(results, *TEST_COLUMNS)
     query = query.join(tests, tests.c.id == results.c.test_id)
-    for row in connection.execute(query.where(results.c.run_id == run_id, *conditions)):
-        yield row.test_id, rows.to_result(row)
+    for row in connection.execute(query.where(results.c.run_id == run_id, *conditions)).all():
+        yield row[1], rows.to_result(row)
 
 
 def with_outcome(
-    connection: Connection, run_id: int, outcomes: Collection[Outcome]
+    connection: Connection,
+    run_id: int,
+    outcomes: Collection[Outcome],
+    test_ids: Collection[int] | None = None,
 ) -> dict[tuple[int, str], Result]:
-    """By test id and hardware."""
-    found = _results(connection, run_id, results.c.outcome.in_([str(one) for one in outcomes]))
-    return {(test_id, result.hardware): result for test_id, result in found}
+    """By test id and hardware. ``test_ids`` are a few tests, to which it is then confined."""
+    r = results.c
+    chosen = r.outcome.in_([str(one) for one in outcomes])
+    found = _results(connection, run_id, chosen if test_ids is None else r.test_id.in_(test_ids))
+    return {(test_id, one.hardware): one for test_id, one in found if one.outcome in outcomes}
+
+
+def times_flaky(connection: Connection, run_ids: Sequence[int]) -> Counter[ResultKey]:
+    """In how many of the runs each result was flaky."""
+    r = results.c
+    query = select(r.hardware, *TEST_COLUMNS).join_from(results, tests, tests.c.id == r.test_id)
+    query = query.where(r.outcome == str(Outcome.FLAKY))
+    return Counter(
+        ResultKey(Target(suite, variant, hardware), rows.test_name(*name))
+        for chunk in chunks(run_ids)
+        for hardware, suite, variant, *name in connection.execute(query.where(r.run_id.in_(chunk)))
+    )
 
 
 def with_outcome_besides(
@@ -96,14 +112,16 @@ def with_outcome_besides(
 
 
 def outcomes_of(
-    connection: Connection, run_id: int, test_ids: Iterable[int]
+    connection: Connection, run_id: int, test_ids: Iterable[int], on: Collection[str] = ()
 ) -> dict[tuple[int, str], Outcome]:
+    """By test id and hardware. ``on`` confines it to some hardware."""
     r = results.c
     query = select(r.test_id, r.hardware, r.outcome).where(r.run_id == run_id)
+    query = query.where(r.hardware.in_(on)) if on else query
     return {
-        (test_id, hardware): Outcome(outcome)
+        (test_id, place): OUTCOMES[outcome]
         for chunk in chunks(sorted(set(test_ids)))
-        for test_id, hardware, outcome in connection.execute(query.where(r.test_id.in_(chunk)))
+        for test_id, place, outcome in connection.execute(query.where(r.test_id.in_(chunk))).all()
     }
 
 
@@ -119,19 +137,22 @@ def outcomes_by_run(
     found: dict[ResultKey, dict[int, Outcome]] = defaultdict(dict)
     for chunk in chunks(by_digest):
         ids = connection.execute(select(t.id, t.digest).where(t.digest.in_(chunk)))
-        wanted = {test_id: by_digest[digest] for test_id, digest in ids}
+        wanted = {
+            test_id: {hardware: found[key] for hardware, key in by_digest[digest].items()}
+            for test_id, digest in ids
+        }
         places = {hardware for each in wanted.values() for hardware in each}
         query = select(r.run_id, r.test_id, r.hardware, r.outcome).where(r.run_id.in_(run_ids))
         query = query.where(r.test_id.in_(wanted), r.hardware.in_(places))
         for run_id, test_id, hardware, outcome in connection.execute(query).all():
             if hardware in wanted[test_id]:
-                found[wanted[test_id][hardware]][run_id] = Outcome(outcome)
+                wanted[test_id][hardware][run_id] = OUTCOMES[outcome]
     return found
 
 
 def commits(connection: Connection, run_ids: Iterable[int]) -> dict[int, str | None]:
     query = select(runs.c.id, runs.c.commit).where(runs.c.id.in_(list(run_ids)))
-    return {row.id: row.commit for row in connection.execute(query)}
+    return {row[0]: row[1] for row in connection.execute(query).all()}
 
 
 def uncollected(connection: Connection, run_id: int, keys: Iterable[ResultKey]) -> set[ResultKey]:

@@ -105,6 +105,12 @@ def tests_of(
     found: dict[int, dict[str, Result]] = defaultdict(dict)
     with store.reading() as connection:
         listed = connection.execute(query.where(*wanted.on_tests())).all()
+        total = len(listed)
+        if total > offset + limit:
+            # Most tests have passed, and their names need no sorting for a page of failures.
+            last = sorted(row[1] for row in listed)[offset + limit - 1]
+            names = {name for _, name, _ in ahead}
+            listed = [row for row in listed if row[1] <= last or row[3] in names]
         # No order that both databases have puts 64 before 128.
         matching = sorted(
             (ahead.get((suite, name, variant), place), suite, by_number(name), variant, test_id)
@@ -118,7 +124,8 @@ def tests_of(
             for row in connection.execute(of_page).all():
                 found[row[1]][row[2]] = rows.to_result(row)
     firsts = [(next(iter(found[test_id].values())), found[test_id]) for test_id in page]
-    return [Row(one.suite, one.variant, one.test, each) for one, each in firsts], len(ids)
+    shown = [Row(one.suite, one.variant, one.test, each) for one, each in firsts]
+    return shown, len(ids) if wanted.new else total
 
 
 def test_ids(store: Store, suite: str, test: str, variants: Iterable[str]) -> dict[str, int]:

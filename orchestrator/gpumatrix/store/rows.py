@@ -7,9 +7,11 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
+
+from sqlalchemy import Select, Table, bindparam, select
 
 from gpumatrix.model import (
     DEFAULT_VARIANT,
@@ -34,6 +36,8 @@ T = TypeVar("T")
 Values = tuple[Any, ...]
 
 _RUN_JSON = ("hardware", "suites", "time_spent", "request", "rules", "variants")
+#: By their stored text. This is several times as fast as ``Outcome(text)``.
+OUTCOMES = {str(outcome): outcome for outcome in Outcome}
 # A row is read by position, which is many times as fast as by name.
 _RUN_PLACES = {field.name: tables.runs.c.keys().index(field.name) for field in fields(Run)}
 _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
@@ -55,6 +59,18 @@ def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
+
+
+def own_columns(table: Table) -> list[Any]:
+    """The columns that mirror a record's fields."""
+    return [c for c in table.columns if c is not table.autoincrement_column and c.name != "run_id"]
+
+
+@cache  # to build a query takes longer than to run it
+def of_run(table: Table) -> Select[Any]:
+    """A query for the ``own_columns`` of the rows of the run that its parameter ``run`` names."""
+    query = select(*own_columns(table)).where(table.c.run_id == bindparam("run"))
+    return query.order_by(*table.primary_key)
 
 
 def safe(value: Any) -> Any:
@@ -154,7 +170,7 @@ def to_result(row: Any, attempts: tuple[Attempt, ...] = ()) -> Result:
         test=test_name(name, exact),
         suite=suite,
         hardware=hardware,
-        outcome=Outcome(outcome),
+        outcome=OUTCOMES[outcome],
         fails_run=fails,
         rule=rule,
         message=message,

@@ -52,7 +52,8 @@ class Tally(NamedTuple):
     def of(cls, row: Any) -> Tally:
         """From a whole row of ``tallies``."""
         _, suite, variant, hardware, outcome, rule, fails_run, number, seconds = row
-        return cls(suite, hardware, Outcome(outcome), rule, fails_run, number, seconds, variant)
+        outcome = rows.OUTCOMES[outcome]
+        return cls(suite, hardware, outcome, rule, fails_run, number, seconds, variant)
 
     @property
     def target(self) -> Target:

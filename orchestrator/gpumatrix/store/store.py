@@ -376,23 +376,17 @@ class Store:
             found = getattr(record, name)
             return rows.to_json(found) if isinstance(found, tuple | list) else safe(found)
 
-        names = [column.name for column in _own_columns(table)]
+        names = [column.name for column in rows.own_columns(table)]
         new = [(run_id, *(value(record, name) for name in names)) for record in records]
         if new:
             with self.writing_to(run_id) as connection:
                 insert_rows(connection, table, new, on_conflict)
 
     def _rows(self, table: Table, run_id: int) -> list[dict[str, Any]]:
-        query = select(*_own_columns(table)).where(table.c.run_id == run_id)
         with self.reading() as connection:
-            found = connection.execute(query.order_by(*table.primary_key))
-            return [dict(row) for row in found.mappings()]
+            found = connection.execute(rows.of_run(table), {"run": run_id})
+            return [dict(row) for row in found.mappings().all()]
 
 
 def _target(row: dict[str, Any]) -> Target:
     return Target(row["suite"], row["variant"], row["hardware"])
-
-
-def _own_columns(table: Table) -> list[Any]:
-    """The columns that mirror a record's fields."""
-    return [c for c in table.columns if c is not table.autoincrement_column and c.name != "run_id"]

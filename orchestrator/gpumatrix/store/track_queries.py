@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, func, not_, or_, select
@@ -22,6 +23,7 @@ REPRESENTATIVE = not_(or_(_c.partial, _c.interrupted, _c.dirty))
 IN_HISTORY = and_(_c.kind == str(RunKind.RUN), REPRESENTATIVE, _c.verdict.is_not(None))
 
 
+@lru_cache  # to build a condition takes longer than to answer it
 def on_track(track: Track) -> ColumnElement[bool]:
     """A condition on ``runs``: all runs of the track, in its history or not."""
     return and_(
@@ -32,6 +34,7 @@ def on_track(track: Track) -> ColumnElement[bool]:
     )
 
 
+@lru_cache
 def in_history(track: Track) -> ColumnElement[bool]:
     """A condition on ``runs``: the track's history."""
     return and_(on_track(track), IN_HISTORY)
@@ -53,6 +56,7 @@ def under(policy: Autotune) -> ColumnElement[bool]:
     return _c.autotune == str(policy)
 
 
+@lru_cache
 def labelled(label: ProfileLabel, main_branch: str) -> ColumnElement[bool]:
     """A condition on ``runs``: those that are shown under this label."""
     same = [_c.kind == str(RunKind.GATE if label.gate else RunKind.RUN)]
@@ -98,18 +102,24 @@ class Tracks(NamedTuple):
         return next(iter(nearest or self.choose(own.simulated, None, None)), own)
 
 
+_ALIKE = (
+    *(_c.profile, _c.branch, _c.simulated, _c.partial, _c.interrupted, _c.dirty, _c.verdict),
+    *(_c.main_branch, _c.default_branch),
+)
+_GROUPS = (
+    select(*_ALIKE, func.max(_c.id).label("id"), func.min(_c.id))
+    .where(_c.kind == str(RunKind.RUN))
+    .group_by(*_ALIKE)
+    .order_by(func.max(_c.id).desc())
+)
+
+
 def tracks(connection: Connection) -> Tracks:
     """Reads the index of runs alone."""
-    flags = (_c.simulated, _c.partial, _c.interrupted, _c.dirty, _c.verdict)
-    keys = (_c.profile, _c.branch, *flags, _c.main_branch, _c.default_branch)
-    query = select(*keys, func.max(_c.id).label("id"), func.min(_c.id))
-    query = (
-        query.where(_c.kind == str(RunKind.RUN)).group_by(*keys).order_by(func.max(_c.id).desc())
-    )
     # Each of these stands for all the runs that are like it, and has the id of the last.
     alike = {
-        first: Run(**dict(zip([*(key.name for key in keys), "id"], values, strict=True)))
-        for *values, first in connection.execute(query)
+        first: Run(**dict(zip([*(key.name for key in _ALIKE), "id"], values, strict=True)))
+        for *values, first in connection.execute(_GROUPS)
     }
     history = {first: run for first, run in alike.items() if run.counts_as_history}
     real = {first: run for first, run in history.items() if not run.simulated} or history

@@ -55,9 +55,13 @@ def tone_of(outcome: Outcome, fails_run: bool = False) -> Tone:
     return "good" if outcome is Outcome.PASSED else "plain"
 
 
+def name_of(run: Run) -> str:
+    return f"{'Gate' if run.kind is RunKind.GATE else 'Run'} {run.id}"
+
+
 def describe(run: Run) -> str:
     """Such as "Run 12, profile nightly, commit 1a2b3c4d5e on main, 2025-01-31 02:00 UTC"."""
-    parts = [f"{'Gate' if run.kind is RunKind.GATE else 'Run'} {run.id}"]
+    parts = [name_of(run)]
     if run.profile:
         parts.append(f"profile {run.profile}")
     if run.autotune is not Autotune.FULL:

@@ -77,14 +77,14 @@ def compare(request: Request) -> Page:
         return Page("compare.html", {"chosen": chosen, "setups": None})
     one, other = Setup.load(store, a), Setup.load(store, b)
     sides = Sides(a.id, b.id, run_setups.across(one, other), request.text("q"))
-    counted = cells.cells_by_run(store, [a, b])
+    counted = cells.totals(store, [a, b])
     values = {
         "run": a if a.simulated and not b.simulated else b,  # for the banner
         "chosen": chosen,
         "show": show,
         "setups": (one, other),
         "across": sides.across,
-        "totals": [cells.total(counted[run.id]) for run in (a, b)],
+        "totals": [counted[run.id] for run in (a, b)],
         "traits": run_setups.traits(one, other),
         "packages": run_setups.other_packages(one, other),
         "cautions": run_setups.cautions(one, other),

@@ -20,7 +20,7 @@ from gpumatrix.workflows import history
 from gpumatrix.workflows.history import searches
 from gpumatrix.workflows.history.outcomes import Turn
 from gpumatrix.workflows.history.streaks import Streak, streaks
-from gpumatrix.workflows.history.summary import WINDOW
+from gpumatrix.workflows.history.summary import WINDOW, runs_before
 
 _MOST_GROUPS = 20
 _NAMED = 3
@@ -37,6 +37,8 @@ class News:
         self._findings = store.findings(run.id) if run.kind is RunKind.GATE else []
         blamed = (one.key for one in self._findings if one.kind is FindingKind.NEW_FAILURE)
         self.keys = {*(turn.key for turn in self._turns), *blamed}
+        #: The results that a gate has something to say about.
+        self.noted = [one.key for one in self._findings]
 
     def beside(self, results: Iterable[Result], reach: int = WINDOW) -> Remarks:
         """For these results. ``reach`` is how many runs back their past is followed."""
@@ -61,6 +63,7 @@ class News:
         return {
             "new_groups": [NewGroup.of(group) for group in groups[:_MOST_GROUPS]],
             "new_groups_left_out": len(groups[_MOST_GROUPS:]),
+            "past_is_pruned": not groups and _past_is_pruned(store, run),
             "remarks": self.beside(results),
             "slowdowns": searches.of_changes(store, Track.of(run), self._regressions),
             "cells": cells.cells_of(store, run, self._findings),
@@ -74,6 +77,12 @@ class Remarks:
     owners: Owners
     findings: Mapping[ResultKey, Sequence[Finding]]
     bisections: Mapping[ResultKey, CommitSearch]
+
+    def told_of(self, row: Row, hardware: str) -> Result | None:
+        """The result whose message stands under a test: that on ``hardware``, or else the worst."""
+        among = [row.results[hardware]] if hardware in row.results else row.results.values()
+        telling = (one for one in among if one.fails_run or one.message)
+        return max(telling, key=lambda one: (one.fails_run, one.key in self.new), default=None)
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,15 @@ class NewGroup:
 
 def results_in(rows: Iterable[Row]) -> list[Result]:
     return [result for row in rows for result in row.results.values()]
+
+
+def _past_is_pruned(store: Store, run: Run) -> bool:
+    """Whether no failure can be called new, since all that it might be compared with is gone."""
+    if not run.counts_as_history:
+        return False
+    with store.reading() as connection:
+        earlier = runs_before(connection, run, WINDOW)
+    return bool(earlier) and all(one.pruned for one in earlier)
 
 
 def _alike(turns: Iterable[Turn]) -> list[list[Turn]]:

@@ -81,7 +81,13 @@ def _environment() -> Environment:
     helpers = (
         *(wording.change, wording.duration, wording.figure, wording.moment, wording.one_line),
         *(wording.percent, wording.reproduce, wording.versions),
-        *(wording.without_folders, status.is_running, status.tone_of, status.verdict_of),
+        *(
+            wording.without_folders,
+            status.is_running,
+            status.name_of,
+            status.tone_of,
+            status.verdict_of,
+        ),
         *(finding_tone, wording.in_variant, count, first_line, size, url, variant_query),
     )
     environment.globals.update({helper.__name__: helper for helper in helpers})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
@@ -20,11 +21,12 @@ from gpumatrix.store import (
 )
 from gpumatrix.store.page_queries import Filter
 from gpumatrix.summary import compose
-from gpumatrix.summary.status import is_running
+from gpumatrix.summary.status import Tone, is_running, tone_of
+from gpumatrix.summary.wording import duration, moment
 from gpumatrix.text import printable
 from gpumatrix.web import cells
 from gpumatrix.web.failures import News, results_in
-from gpumatrix.web.rendering import Page
+from gpumatrix.web.rendering import Page, url, variant_query
 from gpumatrix.web.request import Request
 from gpumatrix.workflows import history
 
@@ -45,14 +47,16 @@ def matrix(request: Request) -> Page:
     if wanted.cause or not narrowed:
         past = compose.history_of(store, run, suggest_up_to=_QUICK if wanted.cause else 0)
     news, offset = News(store, run, past), (page - 1) * PAGE_SIZE
-    rows, total = page_queries.tests_of(store, run.id, wanted, offset, PAGE_SIZE, news.keys)
+    rows, total = page_queries.tests_of(
+        store, run.id, wanted, offset, PAGE_SIZE, news.keys, news.noted
+    )
     # A narrowed page shows no section of the summary.
     summary = compose.summary_of(store, run, past, limit=0 if narrowed else _MOST_ENTRIES)
     values: dict[str, Any] = {
         **({"remarks": news.beside(results_in(rows))} if narrowed else news.values(summary, rows)),
         "run": run,
         "summary": summary,
-        "pruned": store.is_pruned(run.id),
+        "pruned": not rows and store.is_pruned(run.id),
         **request.profiles,
         "newer": [r for r in store.runs(kind=RunKind.RUN, limit=1) if r.id > run.id],
         **({} if narrowed else _recent(request)),
@@ -91,8 +95,8 @@ def _around(request: Request) -> Strip:
 
 def _recent(request: Request) -> dict[str, Any]:
     strip = _around(request)
-    found = cells.cells_by_run(request.store, strip.runs)
-    return {"strip": strip, "recent": [(one, cells.by_place(found[one.id])) for one in strip.runs]}
+    found = cells.cells_by_run(request.store, strip.runs, lambda target: target.place)
+    return {"strip": strip, "recent": [(one, found[one.id]) for one in strip.runs]}
 
 
 def known_test(request: Request) -> dict[str, int]:
@@ -125,10 +129,9 @@ def test(request: Request) -> Page:
         ),
     )
     strip = _around(request)
-    runs = strip.runs
-    past = page_queries.past_results(store, ids.values(), [other.id for other in runs])
     failing = any(result.fails_run for result in results)
-    news = News(store, run, None if failing else history.Summary(run.id, run.simulated))
+    turns = history.newly_failing(store, run, list(ids.values())) if failing else []
+    news = News(store, run, history.Summary(run.id, run.simulated, newly_failing=turns))
     values = {
         "run": run,
         "suite": suite,
@@ -139,12 +142,35 @@ def test(request: Request) -> Page:
         "doing": [one for one in run.activities if (one.suite, one.test) == (suite, name)],
         "of_suites": artifacts.of_suites(store, run.id),
         "owners": owner_queries.owners(store, run.id).of(suite, name),
-        "pruned": store.is_pruned(run.id),
+        "pruned": not results and store.is_pruned(run.id),
         "rules": {printable(str(rule.get("id"))): rule for rule in run.rules},
-        "past": [(other, past.get(other.id, {})) for other in runs],
-        "targets": sorted({target for found in past.values() for target in found}, key=by_place),
+        "past": _past(store, strip.runs, ids.values()),
     }
     return Page("test.html", values)
+
+
+class Mark(NamedTuple):
+    """A result in the strip of a test's past."""
+
+    href: str
+    tone: Tone
+    title: str
+
+
+def _past(store: Store, runs: Sequence[Run], ids: Collection[int]) -> dict[Target, dict[int, Mark]]:
+    """By target, in their order, and by run."""
+    found = page_queries.past_results(store, ids, [run.id for run in runs])
+    marks: dict[Target, dict[int, Mark]] = defaultdict(dict)
+    for run in runs:
+        caption = f"Run {run.id}, {moment(run.started)}, {(run.commit or '')[:10]}"
+        for target, one in found.get(run.id, {}).items():
+            place = {"hardware": one.hardware, "variant": variant_query(one.variant, run.variants)}
+            marks[target][run.id] = Mark(
+                url("test", run=run.id, suite=one.suite, test=one.test, **place),
+                tone_of(one.outcome, one.fails_run),
+                f"{caption}: {one.outcome} in {duration(one.duration)}",
+            )
+    return {target: marks[target] for target in sorted(marks, key=by_place)}
 
 
 def runs(request: Request) -> Page:
@@ -159,12 +185,14 @@ def _listing(request: Request, kind: RunKind) -> Page:
     store = request.store
     found = store.runs(kind=kind, before=request.number("before") or None, limit=PAGE_SIZE // 2 + 1)
     shown = found[: PAGE_SIZE // 2]
-    ids = [run.id for run in shown]
-    counted = cells.cells_by_run(store, shown)
-    findings = overview_queries.findings_by_run(store, ids)
+    told: Mapping[int, object]
+    if kind is RunKind.GATE:
+        told = overview_queries.findings_by_run(store, [run.id for run in shown])
+    else:
+        told = cells.totals(store, shown)
     values = {
         "gates": kind is RunKind.GATE,
-        "entries": [(run, cells.total(counted[run.id]), findings[run.id]) for run in shown],
+        "entries": [(run, told[run.id]) for run in shown],
         "before": shown[-1].id if len(found) > len(shown) else None,
         "refresh": any(map(is_running, shown)),
     }

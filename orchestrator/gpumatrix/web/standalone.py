@@ -24,7 +24,9 @@ _LOG_CHARACTERS = 2_000_000
 def render(store: Store, run: Run, past: history.Summary | None) -> str:
     """The whole HTML, with its styles and scripts inside. ``past`` is the run's history."""
     news, everything = News(store, run, past), page_queries.Filter()
-    rows, total = page_queries.tests_of(store, run.id, everything, 0, _MOST_TESTS, news.keys)
+    rows, total = page_queries.tests_of(
+        store, run.id, everything, 0, _MOST_TESTS, news.keys, news.noted
+    )
     summary = compose.summary_of(store, run, past, _MOST_ENTRIES)
     track = overview_queries.tracks(store).reference_for(run)
     measured = run_queries.measured(store, run.id, _MOST_BENCHMARKS)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import Connection
 
@@ -78,7 +79,16 @@ class Window:
         self._connection = connection
         self._run_id = run_id
         self._earlier = [past.id for past in earlier if not past.pruned]
-        self._counts = queries.outcome_counts(connection, [run_id, *(past.id for past in earlier)])
+        self._all = [run_id, *(past.id for past in earlier)]
+        self._nearest = queries.outcome_counts(connection, [run_id, *self._earlier[:1]])
+
+    @cached_property
+    def _counts(self) -> dict[int, dict[Target, Counter[Outcome]]]:
+        return queries.outcome_counts(self._connection, self._all)
+
+    def _cells(self, run_id: int) -> dict[Target, Counter[Outcome]]:
+        """Most questions are settled by the run before, and the others then stay unread."""
+        return self._nearest[run_id] if run_id in self._nearest else self._counts[run_id]
 
     def turns(self) -> tuple[list[Turn], list[Turn]]:
         """The newly failing and the newly fixed.
@@ -89,9 +99,9 @@ class Window:
         failing = self._having(self._run_id, BAD_OUTCOMES)
         return self._new(failing), _in_order(self._fixed(failing))
 
-    def newly_failing(self) -> list[Turn]:
-        """The first half of ``turns``, which is the cheaper one."""
-        return self._new(self._having(self._run_id, BAD_OUTCOMES))
+    def newly_failing(self, test_ids: Collection[int] | None = None) -> list[Turn]:
+        """The first half of ``turns``, which is the cheaper one. ``test_ids`` confines it."""
+        return self._new(self._having(self._run_id, BAD_OUTCOMES, test_ids))
 
     def _new(self, failing: dict[_Key, Result]) -> list[Turn]:
         return _in_order(
@@ -118,7 +128,7 @@ class Window:
         for key, (run_id, previous) in lately.items():
             was = once[key]
             # A command has one only while it goes wrong as a whole.
-            has_run = was.test == COMMAND and was.target in self._counts[self._run_id]
+            has_run = was.test == COMMAND and was.target in self._cells(self._run_id)
             back = has_run or was.key in collected
             outcome = now.get(key, Outcome.PASSED if back else Outcome.NOT_RUN)
             if outcome in PASSES:
@@ -129,9 +139,12 @@ class Window:
         seen: dict[_Key, tuple[int, Outcome | None]] = {}
         pending = dict(wanted)
         for run_id in self._earlier:
-            cells = self._counts[run_id]
+            if not pending:
+                break
+            cells = self._cells(run_id)
             here = [key for key, one in pending.items() if one.target in cells]
-            outcomes = queries.outcomes_of(self._connection, run_id, (key[0] for key in here))
+            ids, hardware = {key[0] for key in here}, {key[1] for key in here}
+            outcomes = queries.outcomes_of(self._connection, run_id, ids, hardware)
             absent = (pending[key].key for key in here if key not in outcomes)
             uncollected = queries.uncollected(self._connection, run_id, absent)
             for key in here:
@@ -159,11 +172,7 @@ class Window:
 
     def flaky_tests(self) -> list[FlakyTest]:
         """The most often flaky first."""
-        times = Counter(
-            result.key
-            for run_id in (self._run_id, *self._earlier)
-            for result in self._having(run_id, [Outcome.FLAKY]).values()
-        )
+        times = queries.times_flaky(self._connection, [self._run_id, *self._earlier])
         found = (
             FlakyTest(**key.target._asdict(), test=key.test, runs=runs)
             for key, runs in times.items()
@@ -176,7 +185,7 @@ class Window:
         skipped = {key[0]: r for key, r in results.items() if not r.is_left_out}
         heard: set[Target] = set()
         for run_id in (self._run_id, *self._earlier):
-            if cells := self._counts[run_id].keys() - heard:
+            if cells := self._cells(run_id).keys() - heard:
                 heard |= cells
                 found = queries.outcomes_of(self._connection, run_id, skipped)
                 for (test_id, hardware), outcome in found.items():
@@ -191,12 +200,14 @@ class Window:
         return sorted(unrun, key=lambda one: (one.suite, one.test, one.variant))
 
     def _present(self, run_id: int, outcomes: Iterable[Outcome]) -> list[Outcome]:
-        cells = self._counts[run_id].values()
+        cells = self._cells(run_id).values()
         return [one for one in outcomes if any(counts[one] for counts in cells)]
 
-    def _having(self, run_id: int, outcomes: Iterable[Outcome]) -> dict[_Key, Result]:
+    def _having(
+        self, run_id: int, outcomes: Iterable[Outcome], test_ids: Collection[int] | None = None
+    ) -> dict[_Key, Result]:
         present = self._present(run_id, outcomes)
-        return queries.with_outcome(self._connection, run_id, present) if present else {}
+        return queries.with_outcome(self._connection, run_id, present, test_ids) if present else {}
 
 
 def same_kind(previous: Outcome | None, outcome: Outcome) -> bool:

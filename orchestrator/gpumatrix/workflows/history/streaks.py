@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, ResultKey, Run, RunKind, Track
+from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, ResultKey, Run, RunKind
 from gpumatrix.model.checks import CHECK_NAMES
 from gpumatrix.store import Store
 from gpumatrix.store import history_queries as queries
 from gpumatrix.workflows.history.outcomes import same_kind
-from gpumatrix.workflows.history.summary import WINDOW
+from gpumatrix.workflows.history.summary import WINDOW, runs_before
 
 
 class Streak(NamedTuple):
@@ -37,10 +37,16 @@ def streaks(
     failing = {one.key: one.outcome for one in results if one.outcome in BAD_OUTCOMES}
     if not failing or run.kind is not RunKind.RUN:
         return {}
+    found = _within(store, run, failing, min(reach, WINDOW))
+    longer = {key: failing[key] for key, streak in found.items() if streak.may_be_longer}
+    return found | _within(store, run, longer, reach) if longer and reach > WINDOW else found
+
+
+def _within(
+    store: Store, run: Run, failing: Mapping[ResultKey, Outcome], reach: int
+) -> dict[ResultKey, Streak]:
     with store.reading() as connection:
-        past = queries.past_runs(
-            connection, Track.of(run), reach, until=run.id - 1, policy=run.autotune
-        )
+        past = runs_before(connection, run, reach + 1)
         ids = [one.id for one in past[: reach - 1] if not one.pruned]
         if not past:
             return {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -83,7 +83,7 @@ def summarize(
         )
         if not run.counts_as_history:
             return summary
-        earlier = _earlier(connection, run, last)
+        earlier = runs_before(connection, run, last)
         window = Window(connection, run.id, earlier)
         failing, fixed = window.turns()
         return replace(
@@ -97,23 +97,26 @@ def summarize(
         )
 
 
-def newly_failing(store: Store, run: Run) -> list[Turn]:
-    """As in the run's ``Summary``."""
-    if not (run.counts_as_history and store.failing(run.id)):
+def newly_failing(store: Store, run: Run, test_ids: Collection[int] | None = None) -> list[Turn]:
+    """As in the run's ``Summary``; or those among a few tests, by their ids in the store."""
+    if not (run.counts_as_history and (test_ids or store.failing(run.id))):
         return []
     with store.reading() as connection:
-        return Window(connection, run.id, _earlier(connection, run, WINDOW)).newly_failing()
+        return Window(connection, run.id, runs_before(connection, run, WINDOW)).newly_failing(
+            test_ids
+        )
 
 
 def skipped_everywhere(store: Store, run_id: int) -> list[tuple[str, str]]:
     """The suite and id of each test that was skipped on every hardware."""
     run = store.run(run_id)
     with store.reading() as connection:
-        window = Window(connection, run_id, _earlier(connection, run, WINDOW))
+        window = Window(connection, run_id, runs_before(connection, run, WINDOW))
         return [(one.suite, one.test) for one in window.skipped_everywhere()]
 
 
-def _earlier(connection: Connection, run: Run, last: int) -> list[queries.Past]:
+def runs_before(connection: Connection, run: Run, last: int) -> list[queries.Past]:
+    """Newest first, those with which this run makes ``last`` runs that may be compared."""
     return queries.past_runs(
         connection, Track.of(run), last - 1, until=run.id - 1, policy=run.autotune
     )
