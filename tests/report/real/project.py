@@ -11,12 +11,13 @@ MATRIX = """
       next: {env: {BACKEND: next}}
     suites:
       unit: {paths: [tests]}
+      quick: {paths: [tests/test_mm.py]}
       hangs: {paths: [hangs], timeout: 0.3, hardware: [L4]}
       speed: {paths: [speed], kind: benchmark}
     profiles:
       nightly: {hardware: [L4, B200], suites: [unit, speed], record_inputs: true}
       gate: {hardware: [L4], variants: [stable], suites: [unit, speed], reuse: true}
-      smoke: {hardware: [L4], variants: [stable], suites: [hangs, unit]}
+      smoke: {hardware: [L4], variants: [stable], suites: [hangs, quick]}
     rules:
       - id: blackwell-pads
         tests: "tests/test_mm.py::test_padding"

@@ -93,4 +93,4 @@ def _lacks_only_the_held_test(store):
     (run,) = store.runs(profile="smoke")
     assert run.id == SMOKE
     doing = [activity.test for activity in run.activities]
-    return doing == ["tests/test_mm.py::test_scale"] and store.results(SMOKE, suite="hangs")
+    return doing == ["tests/test_mm.py::test_scale"] and list(store.results(SMOKE, suite="hangs"))
