@@ -46,7 +46,11 @@ def test_functions_and_classes_take_what_they_took(today, module):
 
 
 def test_commands_and_flags(today):
-    assert list(lost(RELEASED["commands"], today["commands"])) == []
+    """Only the listed changes are allowed, and every released command line still works."""
+    assert list(lost(RELEASED["commands"], today["commands"])) == [
+        "/bisect/required was ['--good'], and is []",  # --run needs none
+        "/bisect/flags/--store/variable was None, and is 'GPUMATRIX_STORE'",  # it was ignored
+    ]
 
 
 def test_matrix_keys(today):

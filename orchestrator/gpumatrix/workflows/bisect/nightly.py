@@ -83,14 +83,12 @@ class Nightly:
         """``deadline`` is by ``time.monotonic``. What is raised leaves the rest open."""
         devices = session.devices
         present = {one.hardware for one in devices}
-        unlike = (
-            {one.hardware for one in devices if one.simulated} if not self._run.simulated else ()
-        )
-        for one in list(self._active):
-            hardware = one.state.hardware
-            if hardware in unlike or not (hardware in present or session.request.wait):
+        unreal = {one.hardware for one in devices if one.simulated and not self._run.simulated}
+        for hardware in {one.state.hardware for one in self._active}:
+            if hardware in unreal or not (hardware in present or session.request.wait):
+                theirs = [one for one in self._active if one.state.hardware == hardware]
                 self._put_off(
-                    [one], f"no {'real ' * (hardware in unlike)}{hardware} is in the pool"
+                    theirs, f"no {'real ' * (hardware in unreal)}{hardware} is in the pool"
                 )
         with Trials(session, self.repository, deadline) as trials:
             self.search(trials.run, lambda: deadline - time.monotonic(), on_trial, present)
