@@ -20,3 +20,4 @@ for _found in pkgutil.iter_modules([str(Path(__file__).with_name("real"))]):
             assert _name not in globals(), f"two modules define {_name}"
             globals()[_name] = _value
 from tests.report.real.slowdowns import *  # noqa: E402, F403
+
