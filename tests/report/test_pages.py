@@ -59,7 +59,7 @@ def test_every_link_leads_to_a_page_and_no_text_becomes_markup(any_store, locati
         # One link of each shape for each run, and one nightly for all.
         run = 15 if 1 < int(asked.get("run", 0)) < 16 else int(asked.get("run", 0))
         shape = link.path, run, *asked
-        if link.scheme or shape in shapes:
+        if link.scheme or not link.path or shape in shapes:  # no path: a place on the same page
             assert link.scheme in ("", "https", "data")
             continue
         shapes.add(shape)

@@ -19,5 +19,3 @@ for _found in pkgutil.iter_modules([str(Path(__file__).with_name("real"))]):
         if callable(_value) and getattr(_value, "__module__", None) == _module.__name__:
             assert _name not in globals(), f"two modules define {_name}"
             globals()[_name] = _value
-from tests.report.real.slowdowns import *  # noqa: E402, F403
-
