@@ -5,6 +5,7 @@ import pytest
 
 from tests.clusters import Cluster
 from tests.projects import Project
+from tests.store.fixtures import any_store, location, postgres_server, postgres_url, store  # noqa: F401
 from tests.tiers import (  # noqa: F401
     pytest_configure,
     pytest_ignore_collect,

@@ -66,6 +66,14 @@ def test_verdict_checkout_and_history_stay_as_they_are(nightly):
         assert [run.id for run in store.runs()] == [2, 1]
 
 
+def test_the_time_of_bisecting_is_among_the_runs_gpu_minutes(nightly):
+    with Store.open(str(nightly.path / ".gpumatrix")) as store:
+        seconds = store.run(2).gpu_seconds
+    assert seconds.steps.keys() == {"head", "bisect"}
+    assert sum(seconds.steps.values()) == pytest.approx(seconds.held, abs=0.01)
+    assert f"and {seconds.steps['bisect']:,.0f} device seconds" in nightly.ran.err
+
+
 def test_each_report_shows_the_commit_as_text(nightly):
     notes, line = nightly.project.notes, f"broken by {nightly.culprit[:10]} {SUBJECT} (test)"
     assert line in nightly.ran.out

@@ -1,6 +1,7 @@
 """Night after night on a real store and a real repository. A function stands in for the pool."""
 
 import contextlib
+import dataclasses
 import json
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from gpumatrix.model import Fingerprint, Target
 from gpumatrix.model.bisections import Mark
 from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.report import history as history_report
-from gpumatrix.store import pruning
+from gpumatrix.store import pruning, spending_queries
 from gpumatrix.store.fingerprints import add_fingerprint
 from gpumatrix.workflows import history
 from gpumatrix.workflows.bisect.bisector import Trial
@@ -90,6 +91,18 @@ def test_failures_share_their_trials_and_are_sought_once(nights):
     assert nights.found() == {A: 3}
     assert nights.bisect({}) == []
     assert nights.found(second) == {A: 3, B: 4}
+
+
+def test_searches_and_their_time_are_kept_in_each_database(any_store, repository):
+    nights = Nights(any_store, repository)
+    nights.add(0, result(A))
+    run = nights.add(8, failed(A))
+    any_store.update_run(dataclasses.replace(run, gpu_seconds=GpuSeconds(5, tests=5)))
+    nights.bisect({A: 3}, trials=3)
+    nights.bisect({A: 3})
+    spending_queries.add_to_run(any_store, run.id, GpuSeconds(2, idle=2, steps={"bisect": 2}))
+    assert nights.found() == {A: 3}
+    assert any_store.run(run.id).gpu_seconds == GpuSeconds(7, tests=5, idle=2, steps={"bisect": 2})
 
 
 def test_a_flood_with_one_cause_is_searched_by_a_few_and_confirmed_by_all(nights):
@@ -204,7 +217,10 @@ def test_the_reports_have_what_was_found_before_it_stopped(nights, error, monkey
     run, report = nights.add(8, failed(A)), tmp_path / "report.json"
     request, nothing = SimpleNamespace(root=nights.path), lambda: None
     session = SimpleNamespace(
-        store=nights.store, request=request, gpu_seconds=GpuSeconds, restore_reports=nothing
+        store=nights.store,
+        request=request,
+        gpu_seconds=lambda restart=False: GpuSeconds(),
+        restore_reports=nothing,
     )
     monkeypatch.setattr(Nightly, "run_in", run_in)
     self_bisect.after_run(session, run, 60, Outputs(json=report))

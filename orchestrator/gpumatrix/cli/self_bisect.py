@@ -17,9 +17,10 @@ from gpumatrix.cli.publish import Outputs, publish
 from gpumatrix.engine import Request, Session
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.model import Run, RunKind, Track
+from gpumatrix.model.gpu_seconds import Step
 from gpumatrix.report import files
 from gpumatrix.report import history as history_report
-from gpumatrix.store import Store
+from gpumatrix.store import Store, spending_queries
 from gpumatrix.summary.wording import one_line
 from gpumatrix.text import count, duration
 from gpumatrix.workflows import history
@@ -40,7 +41,7 @@ def after_run(session: Session, run: Run, budget: float, outputs: Outputs) -> No
         before = _searches(store, run)
         try:
             nightly = Nightly(store, Repository.around(session.request.root), run)
-            _search(nightly, session, deadline)
+            _search(nightly, run, session, deadline)
         finally:
             if (after := _searches(store, run)) != before:
                 session.restore_reports()
@@ -70,9 +71,8 @@ def stored_run(request: Request, which: str, budget: float | None) -> history.Su
             budget = budget_of(session, budget)
             with session:
                 _ = session.devices  # the budget begins once the pool is up
-                _search(
-                    nightly, session, time.monotonic() + (math.inf if budget is None else budget)
-                )
+                deadline = time.monotonic() + (math.inf if budget is None else budget)
+                _search(nightly, run, session, deadline)
         found = _searches(store, run)
     print(history_report.text(found, None) or f"Run {run.id} has nothing to bisect.")
     return found
@@ -117,7 +117,7 @@ def _as_it_ran(request: Request, run: Run, nightly: Nightly) -> Request:
     )
 
 
-def _search(nightly: Nightly, session: Session, deadline: float) -> None:
+def _search(nightly: Nightly, run: Run, session: Session, deadline: float) -> None:
     def show(commit: str, answers: Sequence[Answer]) -> None:
         marks = Counter(one.mark if isinstance(one, Trial) else "not tried" for one in answers)
         tally = ", ".join(f"{number:,} {mark}" for mark, number in marks.items())
@@ -127,10 +127,16 @@ def _search(nightly: Nightly, session: Session, deadline: float) -> None:
     if not nightly.waiting:
         return
     print(f"\nBisecting {count(len(nightly.waiting), 'result')}", file=sys.stderr, flush=True)
-    began, held = time.monotonic(), session.gpu_seconds().held
-    nightly.run_in(session, deadline, show)
-    took, held = time.monotonic() - began, session.gpu_seconds().held - held
-    print(f"  That took {duration(took)}, and {held:,.0f} device seconds.", file=sys.stderr)
+    began = time.monotonic()
+    session.gpu_seconds(restart=True)
+    try:
+        nightly.run_in(session, deadline, show)
+    finally:
+        spent = session.gpu_seconds()
+        spent = dataclasses.replace(spent, steps={str(Step.BISECT): spent.held})
+        spending_queries.add_to_run(session.store, run.id, spent)
+    took = duration(time.monotonic() - began)
+    print(f"  That took {took}, and {spent.held:,.0f} device seconds.", file=sys.stderr)
 
 
 def _searches(store: Store, run: Run) -> history.Summary:

@@ -59,7 +59,10 @@ class GpuSecondsTracker(Recorder):
         self._booked += seconds
         return seconds
 
-    def total(self, now: float) -> GpuSeconds:
-        """Of all jobs so far, stored or not."""
+    def total(self, now: float, restart: bool) -> GpuSeconds:
+        """Of all jobs, stored or not, since the last ``restart``."""
         self.book({}, now)
-        return self._booked
+        total = self._booked
+        if restart:
+            self._booked = GpuSeconds()
+        return total

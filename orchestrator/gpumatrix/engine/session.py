@@ -150,9 +150,9 @@ class Session:
         """Device seconds by use, of all jobs so far."""
         return self._runner.time_spent
 
-    def gpu_seconds(self) -> GpuSeconds:
-        """Of all jobs so far, stored or not."""
-        return self._state.gpu_seconds.total(time.monotonic())
+    def gpu_seconds(self, restart: bool = False) -> GpuSeconds:
+        """Of all jobs so far, stored or not. With ``restart``, the next call counts from here."""
+        return self._state.gpu_seconds.total(time.monotonic(), restart)
 
     def execute(self, job: Job | None = None) -> Run:
         """Run a job and store it. After Ctrl-C the run comes back marked as interrupted."""

@@ -86,7 +86,7 @@ METRICS = {
     "daily_gpu_held_seconds": ("kind", "How long the last 24 hours' runs held their devices."),
     "daily_gpu_time_seconds": ("kind use", "The last 24 hours' held time, by use."),
     "daily_gpu_hardware_seconds": ("kind hardware", "The last 24 hours' held time, by hardware."),
-    "daily_gpu_step_seconds": ("kind step", "The last 24 hours' held time, by a gate's step."),
+    "daily_gpu_step_seconds": ("kind step", "The last 24 hours' held time, by step."),
     "daily_gpu_saving_seconds": ("kind saving", "What a policy would save, and what reuse saved."),
     "daily_kernel_time_seconds": ("kind kernel", "The last 24 hours' costliest kernels."),
     "daily_test_time_seconds": ("kind suite variant", "The last 24 hours' tests' durations."),

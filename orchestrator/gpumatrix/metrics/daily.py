@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gpumatrix.metrics import catalogue
 from gpumatrix.metrics.catalogue import Sample, sample, variant_label
 from gpumatrix.model import RunKind
+from gpumatrix.model.gpu_seconds import Step
 from gpumatrix.store import Store, spending_queries
 from gpumatrix.store.spending_queries import Period
 from gpumatrix.summary.spending import Spending
@@ -28,9 +29,9 @@ def spent(store: Store, period: Period) -> Iterator[Sample]:
         if not sums.runs:
             continue
         parts = {"time": sums.uses, "hardware": sums.hardware, "saving": sums.savings}
-        for part, seconds in (
-            parts | ({"step": sums.steps} if kind is RunKind.GATE else {})
-        ).items():
+        if kind is RunKind.GATE or Step.BISECT in sums.steps:
+            parts["step"] = sums.steps
+        for part, seconds in parts.items():
             name = f"daily_gpu_{part}_seconds"
             yield from (sample(name, s, kind, label) for label, s in seconds.items())
         for one in sums.kernels(catalogue.MOST_KERNELS):

@@ -20,6 +20,7 @@ class Step(StrEnum):
     BASE = "base"  # those of another commit
     RERUNS = "reruns"  # tests run again, on either side, to judge a failure or to find one
     TIMING = "timing"  # benchmarks on both sides in turn
+    BISECT = "bisect"  # the search for the commits behind a run's failures and regressions
 
 
 @dataclass(frozen=True, slots=True)

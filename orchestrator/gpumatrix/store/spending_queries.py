@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, func, or_, select
+from sqlalchemy import ColumnElement, and_, func, or_, select, update
 
 from gpumatrix.model import RunKind
+from gpumatrix.model.gpu_seconds import GpuSeconds
 from gpumatrix.model.tracks import DEFAULT_PROFILE
 from gpumatrix.store import Store
-from gpumatrix.store.rows import safe
+from gpumatrix.store.rows import safe, to_json
 from gpumatrix.store.tables import devices, results, runs, tallies
 
 _c = runs.c
@@ -66,11 +68,21 @@ def costs(store: Store, period: Period) -> Iterator[Cost]:
         yield Cost(run_id, RunKind(kind), profile, ended, *(v and json.loads(v) for v in values))
 
 
-def version(store: Store, period: Period) -> set[tuple[int, float]]:
+def add_to_run(store: Store, run_id: int, spent: GpuSeconds) -> None:
+    """For what was done on a run's behalf after it had ended."""
+    this = _c.id == run_id
+    with store.writing() as connection:
+        text = connection.scalar(select(_c.gpu_seconds).where(this).with_for_update())
+        if text:  # or the run would seem to have held nothing else
+            total = asdict(GpuSeconds.from_json(json.loads(text)) + spent)
+            connection.execute(update(runs).where(this).values(gpu_seconds=to_json(total)))
+
+
+def version(store: Store, period: Period) -> set[tuple[int, float, str | None]]:
     """A value that differs once the period's runs do."""
     with store.reading() as connection:
-        found = connection.execute(select(_c.id, _ENDED).where(period.by_time()))
-        return {(run_id, ended) for run_id, ended in found}
+        query = select(_c.id, _ENDED, _c.gpu_seconds).where(period.by_time())
+        return {(run_id, ended, seconds) for run_id, ended, seconds in connection.execute(query)}
 
 
 def last_ended(store: Store, simulated: bool) -> float | None:
