@@ -99,7 +99,7 @@ def summarize(
 
 def newly_failing(store: Store, run: Run, test_ids: Collection[int] | None = None) -> list[Turn]:
     """As in the run's ``Summary``; or those among a few tests, by their ids in the store."""
-    if not (run.counts_as_history and (test_ids or store.failing(run.id))):
+    if not run.counts_as_history:
         return []
     with store.reading() as connection:
         return Window(connection, run.id, runs_before(connection, run, WINDOW)).newly_failing(
