@@ -173,6 +173,13 @@ def test_a_benchmark_is_held_against_the_baseline_of_the_run_that_is_shown(store
     assert standing(run=add_run(store, [result()], profile="smoke").id) == (0, "")
 
 
+def test_the_first_page_tells_of_a_slowdown_before_it_is_confirmed(store, html):
+    for seconds in (*[1e-3] * 6, 1.2e-3):
+        run = add_run(store, [result("t::mm", measurements=[Measurement(seconds)])])
+    history.update(store, run.id)
+    assert "1 slower in this run, not yet confirmed t::mm +20.0% on H100" in text(html())
+
+
 def test_numbers_sort_as_numbers(store, html):
     names = [f"t::mm[{shape}]" for shape in ("16-0.25", "16-0.5", "16-4096", "128-512", "1024-8")]
     add_run(store, [result(name, measurements=[Measurement(1e-3)]) for name in sorted(names)])

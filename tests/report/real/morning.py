@@ -32,6 +32,15 @@ def test_what_is_new_comes_first_with_its_commits_and_its_owner(reader, scene):
     assert reader.click("[name=variant] option", "next").rows("tests") == rows[1:2]
 
 
+def test_on_a_phone_no_outcome_hides_beyond_the_edge(reader):
+    reader.open(run=NIGHTLY).show("phone-light")
+    script = """return [...document.querySelectorAll("nav a, #grid td, #tests td")].map((e) =>
+        [e.getBoundingClientRect().right, getComputedStyle(e, "::before").content])"""
+    edges, labels = zip(*reader.driver.execute_script(script), strict=True)
+    assert max(edges) <= 390
+    assert {'"L4 "', '"B200 "'} < set(labels)
+
+
 def test_a_failure_leads_to_its_log_and_to_runs_beyond_the_strip(reader_of, scene, monkeypatch):
     monkeypatch.setattr(run_pages, "_RECENT", 1)  # as if the strip's 30 runs were full
     reader = reader_of(str(scene.store)).open(new=1).click("#tests a", "test_crash")

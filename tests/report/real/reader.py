@@ -9,6 +9,7 @@ VIEWS = {
     for device, width in (("phone", 390), ("laptop", 1366))
     for scheme in ("dark", "light")
 }
+LAST_VIEW = "laptop-light"  # in which a page is left for the test to read
 
 # The visible text with the least WCAG contrast to what lies behind it, and how wide the page is.
 _LOOKS = r"""
@@ -30,8 +31,10 @@ const measure = () => {
   const scheme = light(behind(document.body)) > 0.5 ? "light" : "dark";
   return {contrast, faintest, scheme, width: innerWidth, overflow: scrollWidth - clientWidth};
 };
+const answer = () => arguments[0](measure());
 // Charts follow a change of the window in the next frame.
-requestAnimationFrame(() => requestAnimationFrame(() => arguments[0](measure())));
+if (document.querySelector(".chart")) requestAnimationFrame(() => requestAnimationFrame(answer));
+else answer();
 """
 _INKED = """
 return [...document.querySelectorAll(".chart")].map((chart) => {
@@ -47,6 +50,7 @@ class Reader:
 
     def __init__(self, driver, address):
         self.driver, self.address = driver, address
+        self._checked = set()
 
     def open(self, path="", **query):
         """Opens a page, such as ``open("gate", run=3)``, and checks how it looks."""
@@ -96,12 +100,16 @@ class Reader:
 
     def check_views(self):
         """In each view the page is readable and needs no sideways scrolling, and nothing fails."""
+        address = self.driver.current_url
         for name, (scheme, width) in VIEWS.items():
-            looks, where = self.show(name), f"{self.driver.current_url} in {name}"
+            if address in self._checked and name != LAST_VIEW:
+                continue
+            looks, where = self.show(name), f"{address} in {name}"
             assert (looks["scheme"], looks["width"]) == (scheme, width), where
             assert looks["overflow"] <= 0, f"{where} is {looks['overflow']} px too wide"
             assert looks["contrast"] >= 4.5, f"{where}: {looks['faintest']!r} is too faint"
-        assert self.driver.get_log("browser") == [], self.driver.current_url
+        assert self.driver.get_log("browser") == [], address
+        self._checked.add(address)
         return self
 
     def show(self, view):

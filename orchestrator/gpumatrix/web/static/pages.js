@@ -244,6 +244,15 @@ for (const input of document.querySelectorAll("[data-filters]")) {
   });
 }
 
+// On a narrow screen these tables' rows wrap, so that no failure hides beyond the edge.
+for (const table of document.querySelectorAll("#grid, #tests, #runs, #benchmarks, #sides, #comparisons, #timeline")) {
+  const labels = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+  for (const row of table.tBodies[0].rows) {
+    for (const cell of [...row.cells].slice(1)) cell.dataset.label = labels[cell.cellIndex];
+  }
+  table.classList.add("wraps");
+}
+
 // On a narrow screen a strip of runs begins at its newest.
 for (const strip of document.querySelectorAll(".strip")) strip.parentElement.scrollLeft = strip.scrollWidth;
 
