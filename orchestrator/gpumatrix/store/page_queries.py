@@ -89,10 +89,10 @@ def tests_of(
     r, t = results.c, tests.c
     rank = case((r.fails_run, 0), (r.outcome.in_(_DOUBTFUL), 1), (r.rule.is_not(None), 2), else_=3)
     ranked = (
-        select(r.test_id, func.min(rank).label("rank"))
+        select(r.test_id, (rank if wanted.hardware else func.min(rank)).label("rank"))
         .select_from(results.join(tests, t.id == r.test_id) if wanted.q.split() else results)
         .where(r.run_id == run_id, *wanted.on_results())
-        .group_by(r.test_id)
+        .group_by(*([] if wanted.hardware else [r.test_id]))  # one hardware has one result a test
         .subquery()
     )
     query = select(ranked, t.suite, t.name, t.variant).join(tests, t.id == ranked.c.test_id)

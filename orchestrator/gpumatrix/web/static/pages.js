@@ -248,7 +248,7 @@ for (const input of document.querySelectorAll("[data-filters]")) {
 for (const table of document.querySelectorAll("#grid, #tests, #runs, #benchmarks, #sides, #comparisons, #timeline")) {
   const labels = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
   for (const row of table.tBodies[0].rows) {
-    for (const cell of [...row.cells].slice(1)) cell.dataset.label = labels[cell.cellIndex];
+    for (const cell of row.querySelectorAll("td + *, th + *, .pick")) cell.dataset.label = labels[cell.cellIndex];
   }
   table.classList.add("wraps");
 }
