@@ -8,6 +8,8 @@ from gpumatrix.engine import Request
 from gpumatrix.engine.resume import find_run
 from gpumatrix.errors import UsageError
 from gpumatrix.model import Device, Finding, FindingKind, Incident, IncidentKind, RunKind, Verdict
+from gpumatrix.model.files import Artifact, SuiteArtifact
+from gpumatrix.store import artifacts
 from gpumatrix.summary.reproduce import reproduce
 from gpumatrix.workflows.merge.expected import Choice
 from gpumatrix.workflows.merge.manifest import Asked
@@ -176,6 +178,16 @@ def test_cards_with_one_id_stay_apart_and_each_job_gives_its_own_command(checkou
     for one in checkout.store.results(run.id):
         assert cards[one.deciding.device] == one.hardware
         assert f"--simulate {one.hardware}=1" in reproduce(run, one)
+
+
+def test_shards_on_one_host_keep_their_suites_files_apart(checkout):
+    def job(number):
+        left = [Artifact(name, number, None, "too large") for name in ("a.pt", "b.pt")]
+        files = [SuiteArtifact(target("L4"), "runner", one) for one in left]
+        return checkout.job("L4", f"{number}/2", artifacts=files)
+
+    kept = artifacts.of_suites(checkout.store, checkout.merge(job(1), job(2)).id)
+    assert [(one.node, one.artifact.size) for one in kept] == [("runner", 1), ("runner#2", 2)] * 2
 
 
 def test_a_reused_result_names_its_run_in_the_merging_store(checkout):

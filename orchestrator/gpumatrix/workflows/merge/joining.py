@@ -24,6 +24,7 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
+from gpumatrix.model.files import SuiteArtifact
 from gpumatrix.model.fingerprint import describe, listed
 from gpumatrix.store import Store, tables
 from gpumatrix.store.rows import safe
@@ -49,6 +50,7 @@ class Joiner:
         self._worst: dict[ResultKey, int] = {}
         self._first_told: dict[int, str] = {}  # by a record's hash, the bundle that had it first
         self._software: dict[Target, Fingerprint] = {}
+        self._on_node: dict[tuple[Target, str], list[str]] = defaultdict(list)  # bundles with files
 
     def add(self, bundle: Bundle, answers: Collection[Target]) -> None:
         """``answers`` are the targets for which it counts. For its others, it was run again."""
@@ -70,6 +72,7 @@ class Joiner:
             sections.COMPARISONS.name: self._comparison,
             sections.RESULTS.name: self._result,
             sections.FINGERPRINTS.name: self._fingerprint,
+            sections.ARTIFACTS.name: self._artifact,
         }
         for section in sections.SECTIONS:
             edit = edits.get(section.name)
@@ -104,6 +107,13 @@ class Joiner:
             device = replace(device, id=f"{name}#{number}")
             self._renamed[name] = device.id
         return device
+
+    def _artifact(self, one: SuiteArtifact) -> SuiteArtifact:
+        """The shards of a suite leave files of one name, and may have had one host name too."""
+        bundles = self._on_node[one.target, one.node]
+        if self._bundle.digest not in bundles:
+            bundles.append(self._bundle.digest)
+        return one._replace(node=f"{one.node}#{len(bundles)}") if len(bundles) > 1 else one
 
     def _incident(self, incident: Incident) -> Incident | None:
         if incident.effect is Verdict.INCOMPLETE:

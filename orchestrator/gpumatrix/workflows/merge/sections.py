@@ -114,6 +114,14 @@ FINGERPRINTS = Section(
     _add_fingerprints,
     believed=True,
 )
+ARTIFACTS = Section(
+    "artifacts",
+    SuiteArtifact,
+    (_t.suite_artifacts,),
+    artifacts.of_suites,
+    artifacts.add_of_suites,
+    100_000,
+)
 #: In the order in which they are stored.
 SECTIONS: tuple[Section[Any], ...] = (
     DEVICES,
@@ -124,14 +132,7 @@ SECTIONS: tuple[Section[Any], ...] = (
     FINGERPRINTS,
     Section("owners", Ownership, (_t.owners,), owner_queries.ownerships, owner_queries.add_owners),
     Section("contents", bytes, (_t.artifact_contents,), _contents, _add_contents, 100_000),
-    Section(
-        "artifacts",
-        SuiteArtifact,
-        (_t.suite_artifacts,),
-        artifacts.of_suites,
-        artifacts.add_of_suites,
-        100_000,
-    ),
+    ARTIFACTS,
     Section("reasons", ReasonsToRun, (_t.inputs,), _reasons, _add_reasons, 10_000),
     Section("recordings", inputs.Part, (_t.inputs,), _recordings, inputs.add_parts, believed=True),
     Section(
