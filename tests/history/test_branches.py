@@ -39,6 +39,18 @@ def test_a_detached_checkout_takes_its_branch_from_the_ci_system(git, tmp_path):
         assert current_branch(tmp_path, environ) == branch
 
 
+def test_a_job_of_main_that_checks_out_another_commit_is_not_on_main(git, tmp_path):
+    git("checkout", "--detach")
+    head, other = (tmp_path / ".git/HEAD").read_text().strip(), "f" * 40
+    for environ, branch in [
+        ({"GITHUB_REF_NAME": "main", "GITHUB_SHA": head}, "main"),
+        ({"GITHUB_REF_NAME": "main", "GITHUB_SHA": other}, "detached/main"),
+        ({"CI_COMMIT_REF_NAME": "main", "CI_COMMIT_SHA": other}, "detached/main"),
+        ({"GITHUB_HEAD_REF": "fix", "GITHUB_REF_NAME": "7/merge", "GITHUB_SHA": other}, "fix"),
+    ]:
+        assert current_branch(tmp_path, environ) == branch
+
+
 def test_the_default_branch_is_the_remotes_head_or_a_usual_name(git, tmp_path):
     assert default_branch(tmp_path) is None
     for name in ("master", "main"):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpumatrix.engine.git import git
+from gpumatrix.engine.git import describe, git
 from gpumatrix.errors import GpumatrixError
 from gpumatrix.model.tracks import USUAL_MAIN_BRANCHES
 
@@ -21,6 +21,9 @@ _BRANCH_VARIABLES = (
     "BRANCH_NAME",  # Jenkins, in a multibranch pipeline
     "GIT_BRANCH",  # Jenkins otherwise, as "origin/main"
 )
+# The commit that such a branch was at. A job that a comment starts is of the main branch, and then
+# checks out a pull request.
+_COMMIT_VARIABLES = {"GITHUB_REF_NAME": "GITHUB_SHA", "CI_COMMIT_REF_NAME": "CI_COMMIT_SHA"}
 # They are set for a pull request, and name the branch that it is to be merged into.
 _TARGET_VARIABLES = (
     "GITHUB_BASE_REF",
@@ -34,8 +37,11 @@ def current_branch(root: Path, environ: Mapping[str, str] = os.environ) -> str |
     try:
         name = git(root, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
     except GpumatrixError:  # detached, or outside git
-        name = next(filter(None, map(environ.get, _BRANCH_VARIABLES)), "")
-        name = name.removeprefix("refs/heads/").removeprefix("origin/")
+        variable = next(filter(environ.get, _BRANCH_VARIABLES), "")
+        name = environ.get(variable, "").removeprefix("refs/heads/").removeprefix("origin/")
+        commit = environ.get(_COMMIT_VARIABLES.get(variable, ""))
+        if commit and describe(root).commit not in (None, commit):
+            return f"detached/{name}"
     if name and name in map(environ.get, _TARGET_VARIABLES):
         return f"pull-request/{name}"  # a fork's "main" is not the project's
     return name or None
