@@ -136,6 +136,40 @@ def test_a_narrowed_run_gives_no_wildcard(matrix):
     assert len(run(small_floats)) == 95
 
 
+def plan_last_run(planned):
+    with Store.open(".gpumatrix") as store:
+        (last,) = store.runs(limit=1)
+        store.plan_targets(last.id, planned)
+        for target, tests in planned.items():
+            if tests:
+                store.set_planned(last.id, target.suite, target.hardware, tests, target.variant)
+
+
+def test_a_run_that_lacks_a_shard_gives_no_wildcard(matrix):
+    run(small_floats, cases=dict(list(CASES.items())[60:65]))
+    plan_last_run({H100: len(CASES)})
+    cli("adopt")
+    assert len(run(small_floats)) == 95
+
+
+@pytest.mark.parametrize("missing", ["job", "shard"])
+def test_a_rule_is_not_narrowed_by_a_run_that_lacks_some_of_its_tests(matrix, missing):
+    matrix.write_text("version: 1\nvariants: {a: {}, b: {}}\n")
+    targets = [Target("unit", variant, name) for variant in "ab" for name in ("L4", "H100")]
+    run(small_floats, targets)
+    cli("adopt")
+    before = matrix.read_text()
+    if missing == "job":
+        run(only_fp4, targets[1:])
+        plan_last_run({targets[0]: None})
+    else:
+        run(only_fp4, targets, dict(list(CASES.items())[:100]))
+        plan_last_run(dict.fromkeys(targets, len(CASES)))
+    code, said = cli("adopt")
+    assert (code, matrix.read_text()) == (1, before)
+    assert "the run lacks results of" in said
+
+
 def test_a_dry_run_and_an_interrupted_run_write_nothing(matrix):
     run(small_floats)
     assert "+    expect: fail" in cli("adopt", "--dry-run")[1]

@@ -89,10 +89,14 @@ def is_stale_by(rule: Rule, result: Result) -> bool:
 
 def covers(rule: Rule, result: Result) -> bool:
     """Whether the rule is about this test on this target, whatever the versions."""
-    places = (rule.when.admits(axis, name) for axis, name in result.target._asdict().items())
     if "::" not in result.test:
-        return all(places) and rule.selects_whole(result.test)
-    return all(places) and rule.selects(result.test, result.params)
+        return reaches(rule, result.target) and rule.selects_whole(result.test)
+    return reaches(rule, result.target) and rule.selects(result.test, result.params)
+
+
+def reaches(rule: Rule, target: Target) -> bool:
+    """Whether the rule's ``when`` admits the target's suite, variant and hardware."""
+    return all(rule.when.admits(axis, name) for axis, name in target._asdict().items())
 
 
 def _by(results: Iterable[Result], key: Callable[[Result], object]) -> dict[object, list[Result]]:

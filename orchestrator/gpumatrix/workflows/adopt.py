@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -18,7 +20,7 @@ from gpumatrix.matrix.editing import with_rules
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule
 from gpumatrix.matrix.source import Problem, decode
-from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, Run, RunKind, Verdict
+from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, Run, RunKind, Target, Verdict
 from gpumatrix.store import Store
 
 
@@ -51,7 +53,9 @@ def adopt(
     passes = list(store.results(run.id, outcomes=[Outcome.XPASSED]))
     some_tests = run.request.get("pytest_args") or run.request.get("shard")
     paths = run.request.get("paths") or ()
-    observed = adoption.Observed(results, not (some_tests or any("::" in one for one in paths)))
+    gaps = _gaps(store, run)
+    in_part = any(result.target in gaps for result in results) or any("::" in p for p in paths)
+    observed = adoption.Observed(results, not (some_tests or in_part))
     then = {rule.get("id"): rule for rule in run.rules}
     # A rule that has been edited or added since, as by an earlier adoption, is left as it is.
     fresh = [rule for rule in matrix.rules if then.get(rule.id) != rule.as_json()]
@@ -63,6 +67,9 @@ def adopt(
             f"rule {rule.id} is stale: only a run of whole suites can narrow it" for rule in stale
         ]
     elif narrow:
+        unknown = {rule.id: at for rule in stale if (at := _unknown_to(rule, results, gaps))}
+        left += [f"rule {n} is stale, but the run lacks results of {t}" for n, t in unknown.items()]
+        stale = [rule for rule in stale if rule.id not in unknown]
         used = {name for one in store.runs(limit=defaults.HISTORY_RUNS) for name in one.hardware}
         replaced = adoption.narrowed_rules(observed, matrix, stale, used)
     failures = [r for r in results if r.outcome in BAD_OUTCOMES and r.fails_run]
@@ -98,6 +105,27 @@ def _check(store: Store, run: Run) -> None:
     unsettled = store.results(run.id, outcomes=BAD_OUTCOMES, with_attempts=False)
     if run.verdict is None or run.interrupted or not all(r.is_settled for r in unsettled):
         raise UsageError(f"run {run.id} was stopped, or is still going", again)
+
+
+def _gaps(store: Store, run: Run) -> list[Target]:
+    """The targets that lack results, as those of a missing job or shard do.
+
+    Hardware, a variant or a suite that has no result at all is left out: narrowing spares it.
+    """
+    counts = store.counts_by_target(run.id)
+    seen = [set(names) for names in zip(*counts, strict=True)]
+    return [
+        target
+        for target, planned in store.plan(run.id).items()
+        if (planned is None or counts.get(target, Counter()).total() < planned)
+        and all(name in names for name, names in zip(target, seen, strict=False))
+    ]
+
+
+def _unknown_to(rule: Rule, results: Sequence[Result], gaps: Sequence[Target]) -> Target | None:
+    """A target on which the rule may cover a test that has not run, and that may still fail."""
+    idle = (r.target for r in results if r.outcome is Outcome.NOT_RUN and adoption.covers(rule, r))
+    return next(chain((gap for gap in gaps if adoption.reaches(rule, gap)), idle), None)
 
 
 def _missed(result: Result) -> str:
