@@ -23,7 +23,8 @@ from gpumatrix.model import (
     Target,
     Verdict,
 )
-from gpumatrix.store import Store
+from gpumatrix.store import Store, run_queries
+from gpumatrix.store.gate_queries import results_for
 from gpumatrix.summary import wording
 from gpumatrix.summary.status import Grid, verdict_of
 from gpumatrix.text import first_line, printable
@@ -51,7 +52,7 @@ def render(store: Store, run_id: int) -> Iterator[str]:
     for result, finding in findings.values():
         counts[result.target][_element(result.outcome, result.fails_run)] -= 1
         counts[result.target][_element_in_gate(result, finding)] += 1
-    shared = _in_several_suites(store, run) if len(run.suites) > 1 else set()
+    shared = run_queries.in_several_suites(store, run.id) if len(run.suites) > 1 else set()
     problems = _problems(store, run, shown=sum(counts.values(), Counter()))
     own = Counter(problem.element for problem in problems)
     mark = " (SIMULATED)" if run.simulated else ""
@@ -84,19 +85,12 @@ def _element(outcome: Outcome, fails_run: bool) -> str:
     return "skipped" if outcome in (Outcome.SKIPPED, Outcome.XFAILED, Outcome.NOT_RUN) else ""
 
 
-def _in_several_suites(store: Store, run: Run) -> set[str]:
-    first: dict[str, str] = {}
-    results = store.results(run.id, with_attempts=False)
-    return {r.test for r in results if first.setdefault(r.test, r.suite) != r.suite}
-
-
 def _decisive(store: Store, run: Run) -> dict[ResultKey, tuple[Result, Finding]]:
     """The results of a gate that it has blocked or excused, whatever their own outcome."""
     kinds = (FindingKind.FLAKY, FindingKind.BROKEN_ON_BASE, FindingKind.NEW_FAILURE)
     findings = store.findings(run.id)
     weightiest = {f.key: f for kind in kinds for f in findings if f.kind is kind}
-    results = store.results(run.id, with_attempts=False) if weightiest else ()
-    return {r.key: (r, weightiest[r.key]) for r in results if r.key in weightiest}
+    return {r.key: (r, weightiest[r.key]) for r in results_for(store, run.id, weightiest)}
 
 
 def _element_in_gate(result: Result, finding: Finding | None) -> str:

@@ -199,6 +199,19 @@ def labels(store: Store, run_id: int) -> Counter[tuple[Target, str]]:
     return found
 
 
+def in_several_suites(store: Store, run_id: int) -> set[str]:
+    """The tests that have results in more than one of the run's suites."""
+    t = tests.c
+    query = (
+        select(t.name, t.exact)
+        .where(t.id.in_(select(results.c.test_id).where(results.c.run_id == run_id)))
+        .group_by(t.name, t.exact)
+        .having(func.min(t.suite) != func.max(t.suite))
+    )
+    with store.reading() as connection:
+        return {rows.test_name(*row) for row in connection.execute(query)}
+
+
 def measured(store: Store, run_id: int, limit: int | None = None) -> list[Measured]:
     """The measurements that count, in order of suite, test, name, hardware and variant."""
     m, t = measurements.c, tests.c
