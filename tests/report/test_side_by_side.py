@@ -67,6 +67,29 @@ def test_a_kernel_owns_up_to_the_shapes_without_a_time(any_store, location):
     assert rows(get(location, "kernel", suite="unit", test=MM), "figures") == rows(page, "figures")
 
 
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("test_mm_fp8_M_{m}_kind_fp8", {"M": "{m}", "kind": "fp8"}),
+        ("test_mm_fp8_shape{m}", {"shape": "({m}, 1)"}),
+        ("test_mm_fp8_{m}_cuda_bfloat16", {"M": "{m}", "dtype": "torch.bfloat16"}),
+        ("test_mm_fp8_cuda_float{m}", {"device": "cuda:0", "dtype": "torch.float{m}"}),
+    ],
+)
+def test_the_cases_that_torch_names_are_one_kernel(store, name, params):
+    def case(m, outcome="passed", **more):
+        values = {key: value.format(m=m) for key, value in params.items()}
+        return result(f"t.py::T::{name.format(m=m)}", outcome, params=values, **more)
+
+    times = [case(m, measurements=[Measurement(m)]) for m in (16, 32)]
+    add_run(store, [*times, case(64, "crashed")])
+    assert "over their shapes: t.py::T::test_mm_fp8 2" in words(get(store.location, "benchmarks"))
+    for test in ("t.py::T::test_mm_fp8", times[0].test):
+        page = get(store.location, "kernel", suite="unit", test=test)
+        assert len(rows(page, "figures")) == 2
+        assert "1 result gave no time" in words(page)
+
+
 @pytest.mark.parametrize("shapes", [1, 2000])
 def test_the_chart_has_every_shape_and_the_table_a_page_of_them(store, shapes):
     add_run(store, sweep(range(1, shapes + 1)))

@@ -64,6 +64,24 @@ def value_order(value: str) -> tuple[float, str]:
     return math.inf if math.isnan(number) else number, by_number(value)
 
 
+def benchmark_of(test: str, params: Mapping[str, str]) -> str:
+    """The function that a test is a case of, whether pytest or torch has named the case.
+
+    torch appends ``_K_512``, ``_shape0`` or ``_cuda_float32`` to the function's name.
+    """
+    if (function := function_of(test)) != test:
+        return function
+    parent, separator, name = test.rpartition("::")
+    end = len(name)
+    for key, value in params.items():
+        word = re.escape(value.removeprefix("torch.").partition(":")[0].replace(".", "_"))
+        forms = rf"{re.escape(key)}(_{word}|\d+)", word
+        # The last one, since the function's own name may hold the same word.
+        found = (re.match(rf"(test.*)_{form}(_|$)", name) for form in forms)
+        end = min(end, next((one.end(1) for one in found if one), end))
+    return parent + separator + name[:end]
+
+
 def _parameters(timed: Timed) -> dict[str, str]:
     """Their values, but the id where only that names the implementation, or where they are lost."""
     bracket = timed.test[len(function_of(timed.test)) + 1 : -1]
@@ -88,7 +106,8 @@ class Kernel:
         seen: Counter[object] = Counter()
         for timed in sorted(times, key=lambda one: by_number(one.test)):
             if timed.test not in known:
-                own = {FUNCTION: function_of(timed.test).rpartition("::")[2], **_parameters(timed)}
+                function = benchmark_of(timed.test, timed.params)
+                own = {FUNCTION: function.rpartition("::")[2], **_parameters(timed)}
                 known[timed.test] = {printable(k): printable(v) for k, v in own.items()}
             values = {MEASUREMENT: timed.measurement.name, **known[timed.test]}
             # Values that print alike, such as two tensors of one size, must not hide each other.

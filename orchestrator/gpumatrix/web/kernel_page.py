@@ -13,7 +13,6 @@ from gpumatrix.errors import UsageError
 from gpumatrix.model import Measurement, Target
 from gpumatrix.store import kernel_queries
 from gpumatrix.summary import wording
-from gpumatrix.text import function_of
 from gpumatrix.web.rendering import Page
 from gpumatrix.web.request import Request
 from gpumatrix.web.run_pages import PAGE_SIZE, by_place
@@ -46,11 +45,11 @@ class Row(NamedTuple):
 
 
 def kernel(request: Request) -> Page:
-    suite, function = request.text("suite"), function_of(request.text("test"))
-    if not (suite and function):
+    suite, test = request.text("suite"), request.text("test")
+    if not (suite and test):
         raise UsageError("this page needs a suite and a test; choose a kernel under Benchmarks")
     run = measuring_run(request)
-    times, untimed = kernel_queries.kernel_times(request.store, run.id, suite, function)
+    function, times, untimed = kernel_queries.kernel_times(request.store, run.id, suite, test)
     if not times:
         raise UsageError(f"run {run.id} has no time for {function} in suite {suite!r}")
     whole = Kernel(times)

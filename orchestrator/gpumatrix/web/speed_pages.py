@@ -13,6 +13,7 @@ from gpumatrix.model import BenchmarkKey, ResultKey, Run, RunKind, Target, Track
 from gpumatrix.model.bisections import CommitSearch
 from gpumatrix.store import (
     Store,
+    kernel_queries,
     overview_queries,
     page_queries,
     run_queries,
@@ -66,15 +67,17 @@ def benchmarks(request: Request) -> Page:
         "variants": sorted({one.variant for one in measured}),
         "hardware": sorted({one.hardware for one in measured}),
         "rooflines": rooflines(chosen),
-        "kernels": _kernels(chosen),
+        "kernels": _kernels(chosen, kernel_queries.timed_functions(store, run.id)),
     }
     return Page("benchmarks.html", values)
 
 
-def _kernels(measured: Iterable[Measured]) -> Counter[tuple[str, str]]:
+def _kernels(
+    measured: Iterable[Measured], functions: kernel_queries.Functions
+) -> Counter[tuple[str, str]]:
     """Each suite and benchmark function, and how many of its parametrisations have a time."""
     tests = dict.fromkeys((one.suite, one.test) for one in measured)
-    return Counter((suite, function_of(test)) for suite, test in tests)
+    return Counter((suite, functions(suite, test)) for suite, test in tests)
 
 
 def measuring_run(request: Request) -> Run:
