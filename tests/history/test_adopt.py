@@ -136,6 +136,33 @@ def test_a_narrowed_run_gives_no_wildcard(matrix):
     assert len(run(small_floats)) == 95
 
 
+@pytest.mark.parametrize(
+    ("rest", "added"),
+    [
+        ("expect: fail", False),
+        ("expect: skip", False),
+        ("expect: fail, when: {marker: fp8}", True),
+        ("expect: fail, unless: {hardware: H100}", True),
+        ("expect: fail, error: ValueError", True),
+        ("expect: crash", True),
+    ],
+)
+def test_a_rule_written_since_the_run_counts_only_for_what_it_expects(matrix, rest, added):
+    run(only_fp4)
+    matrix.write_text(f"version: 1\nrules:\n- {{id: a, tests: '*fp4*', reason: R, {rest}}}\n")
+    assert ("added 1 rule for 50 failures" in cli("adopt")[1]) == added
+
+
+@pytest.mark.parametrize("unless", ["hardware: L4", "variant: b"])
+def test_no_rule_is_left_for_where_a_mended_one_never_held(matrix, unless):
+    rule = f"{{id: a, tests: '*fp4*', unless: {{{unless}}}, expect: fail, reason: R}}"
+    variants = "variants: {default: {}, b: {}}\n" * ("variant" in unless)
+    matrix.write_text(f"version: 1\n{variants}rules:\n- {rule}\n")
+    run(lambda *_: None, [L4] if "L4" in unless else [H100])
+    run(lambda *_: None, [H100])
+    assert "removed a" in cli("adopt")[1]
+
+
 def plan_last_run(planned):
     with Store.open(".gpumatrix") as store:
         (last,) = store.runs(limit=1)

@@ -134,6 +134,10 @@ def _reach(rule: Rule, matrix: Matrix, hardware: Collection[str], seen: Axes) ->
         paths = [file_of(path).removeprefix("./") for path in matrix.suites[name].paths]
         return any(rule.may_select_under("" if path == "." else path) for path in paths or [""])
 
+    def may_hold(axis: str, name: str) -> bool:
+        is_lifted = rule.unless.conditions.keys() == {axis} and rule.unless.admits(axis, name)
+        return rule.when.admits(axis, name) and not is_lifted
+
     named = [name for profile in matrix.profiles.values() for name in profile.hardware]
     named += [name for suite in matrix.suites.values() for name in suite.hardware]
     cards = {*hardware, *seen["hardware"], *named, *rule.when.conditions.get("hardware", ())}
@@ -142,7 +146,7 @@ def _reach(rule: Rule, matrix: Matrix, hardware: Collection[str], seen: Axes) ->
         "variant": {*matrix.variants, *seen["variant"]},
         "suite": {*filter(may_hold_its_tests, matrix.suites), *seen["suite"]},
     }
-    return {axis: sorted(n for n in names[axis] if rule.when.admits(axis, n)) for axis in names}
+    return {axis: sorted(n for n in names[axis] if may_hold(axis, n)) for axis in names}
 
 
 def _where(rule: Rule, axes: Axes) -> Rule:

@@ -14,13 +14,14 @@ import yaml
 
 from gpumatrix import defaults
 from gpumatrix.analysis import adoption
+from gpumatrix.analysis.rules import Judge
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, load_matrix
 from gpumatrix.matrix.editing import with_rules
 from gpumatrix.matrix.load import parse_matrix
 from gpumatrix.matrix.rule import Expect, Rule
 from gpumatrix.matrix.source import Problem, decode
-from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, Run, RunKind, Target, Verdict
+from gpumatrix.model import BAD_OUTCOMES, Outcome, Result, ResultKey, Run, RunKind, Target, Verdict
 from gpumatrix.store import Store
 
 
@@ -73,7 +74,7 @@ def adopt(
         used = {name for one in store.runs(limit=defaults.HISTORY_RUNS) for name in one.hardware}
         replaced = adoption.narrowed_rules(observed, matrix, stale, used)
     failures = [r for r in results if r.outcome in BAD_OUTCOMES and r.fails_run]
-    unexpected = {r.key for r in failures if not any(adoption.covers(rule, r) for rule in fresh)}
+    unexpected = {result.key for result in failures} - _expected_by(fresh, store, run)
     if add:
         marked = [replace(r, fails_run=r.key in unexpected) if r.fails_run else r for r in results]
         reason += " Seen on simulated devices." * run.simulated
@@ -105,6 +106,20 @@ def _check(store: Store, run: Run) -> None:
     unsettled = store.results(run.id, outcomes=BAD_OUTCOMES, with_attempts=False)
     if run.verdict is None or run.interrupted or not all(r.is_settled for r in unsettled):
         raise UsageError(f"run {run.id} was stopped, or is still going", again)
+
+
+def _expected_by(rules: Sequence[Rule], store: Store, run: Run) -> set[ResultKey]:
+    """The run's failures that these rules would surely have excused. Markers are not stored."""
+    judge = Judge(rules, date.today())
+
+    def is_excused(result: Result) -> bool:
+        case = result.test, result.params, result.facts.on(result.target)
+        failure = result.deciding.failure if result.deciding else None
+        judged = judge.judge(*case, result.outcome, result.message, failure)
+        return not judged.fails_run or judge.skip_rule(*case) is not None
+
+    failures = store.results(run.id, outcomes=BAD_OUTCOMES) if rules else ()
+    return {result.key for result in failures if is_excused(result)}
 
 
 def _gaps(store: Store, run: Run) -> list[Target]:
