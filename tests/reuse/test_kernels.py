@@ -20,6 +20,14 @@ FILES = {
         @triton.jit
         def by_argument(x):
             return x + 3
+
+        @triton.jit
+        def by_field(x):
+            return x + 8
+
+        class Epilogue:
+            def __init__(self, function):
+                self.function = function
     """,
     "lib/kernels.py": """
         import triton
@@ -43,6 +51,22 @@ FILES = {
         @triton.jit
         def plain(x, F: tl.constexpr):
             tl.store(x, helpers.by_module(F(5)))
+
+        def keep_one(configs, arguments, **options):
+            return configs[-1:]
+
+        PRUNING = {"early_config_prune": keep_one}
+
+        @triton.jit
+        def untuned(x, E: tl.constexpr, N: tl.constexpr):
+            tl.store(x, E.function(N))
+
+        fused = triton.autotune(
+            [triton.Config({"N": 1}), triton.Config({"N": 2})],
+            [],
+            PRUNING,
+            do_bench=lambda call, quantiles: [1, 1, 1],
+        )(untuned)
 
         @triton.jit
         def idle(x):
@@ -71,12 +95,17 @@ FILES = {
         def test_tuned_2(): kernels.tuned[(1,)](torch.zeros(1))
         def test_plain(): kernels.plain[(1,)](torch.zeros(1), F=helpers.by_argument)
 
+        EPILOGUE = helpers.Epilogue(helpers.by_field)
+        def test_fused_1(): kernels.fused[(1,)](torch.zeros(1), EPILOGUE)
+        def test_fused_2(): kernels.fused[(1,)](torch.zeros(1), EPILOGUE)
+
         def test_compiled():
             function = torch.compile(kernels.traced, backend="eager", fullgraph=True)
             assert function(torch.zeros(1)) == 7
     """,
 }
 TUNED = {"tuned_1", "tuned_2"}
+FUSED = {"fused_1", "fused_2"}
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +121,8 @@ def tree(tmp_path_factory):
         ("kernels", "(16, 32)", "(16, 64)", TUNED),
         ("kernels", "configs[:1]", "configs[1:]", TUNED),
         ("kernels", "x, 6", "x, 0", set()),
+        ("kernels", "configs[-1:]", "configs[:1]", FUSED),
+        ("helpers", "x + 8", "x", FUSED),
         ("helpers", "x + 1", "x", TUNED),
         ("helpers", "x + 2", "x", {"plain"}),
         ("helpers", "x + 3", "x", {"plain"}),
@@ -100,6 +131,15 @@ def tree(tmp_path_factory):
 def test_a_kernel_counts_with_all_that_it_calls(tree, file, old, new, expected):
     selection = tree.select({f"lib/{file}.py": (old, new)})
     assert tree.names(selection) == expected | {"compiled"}, selection.everything
+
+
+@pytest.mark.parametrize(
+    ("decorator", "expected"),
+    [("register('add')", "all"), ("own_cached_autotune([])", {"compiled"})],
+)
+def test_a_new_kernel_counts_for_all_if_a_decorator_may_register_it(tree, decorator, expected):
+    new = f"@{decorator}\n@triton.jit\ndef fresh(x): pass\ndef traced"
+    assert tree.names(tree.select({"lib/kernels.py": ("def traced", new)})) == expected
 
 
 def test_a_kernel_that_a_later_run_has_tuned_counts_as_changed(tree):

@@ -253,7 +253,10 @@ CASES = {
     "a last hook's helper": ({OPS: ("return 10", "return 0")}, "all"),
     "source that is read": ({OPS: ("a remark", "a word")}, {"source"}),
     "code that is not run": ({OPS: ("return 11", "return 0")}, {"handing_over"}),
-    "a cache by decorator": ({CACHES: ("return 1", "return 0")}, twice("decorated")),
+    "a cache by decorator": (
+        {CACHES: ("return 1", "return 0")},
+        {*twice("decorated"), "reflection"},
+    ),
     "a cache by call": ({CACHES: ("return 2", "return 0")}, twice("held")),
     "a cache in a global": ({CACHES: ("return 3", "return 0")}, twice("lazy")),
     "a cache in an object": ({CACHES: ("return 4", "return 0")}, twice("object")),

@@ -83,8 +83,12 @@ class CodeChange:
             effects.of_name(short, cause)
         if reshaped and not short.startswith("test") and not (old and new and new.is_kernel):
             effects.of_reflection(self._path, cause)
+        if reshaped and old and new and not (new.is_kernel or short.startswith("test")):
+            effects.of_signature(self._path, cause)
         # A class behaves otherwise with other methods, and an import of what is gone fails.
-        if not (short.startswith("test") or (old and new)) and (versions[0].is_method or old):
+        is_member = not short.startswith("test") and (versions[0].is_method or old)
+        # A fixture can override one that tests use without naming it.
+        if not (old and new) and (is_member or versions[0].is_fixture):
             effects.of_values(self._path, name.split("."), cause)
         return reshaped
 
@@ -93,6 +97,8 @@ class CodeChange:
         if not new:
             return
         ran = old and self._project.inputs_of(old)
+        if old and ran:
+            self._compare_late_imports(old, new, cause)
         writes = new.writes ^ (old.writes if old else frozenset())
         usual = {write for each in self._old.functions.values() for write in each.writes}
         if any(write.is_global for write in (writes if ran else writes - usual)):
@@ -100,6 +106,16 @@ class CodeChange:
         self._effects.of_state(old or new, writes if ran else writes - usual, cause)
         for name in {c.name for c in new.commands ^ (old.commands if old else frozenset())}:
             self._effects.of_calls(name, cause)
+
+    def _compare_late_imports(self, old: Function, new: Function, cause: Cause) -> None:
+        """What a module does when a test imports it stays for the later tests."""
+        project = self._project
+        before, after = (project.imported_by(each, self._files) for each in (old, new))
+        for path in sorted(each for each in before ^ after if each in self._files):
+            number, outline = project.modules.get(path), project.outline(path)
+            is_early = number is not None and 0 in project.recording.above[number]
+            if not (is_early or (outline and outline.is_quiet)):
+                raise EveryTest(f"{cause.text} in whether it imports {path}")
 
 
 def _in_order(outline: Outline) -> list[Statement]:

@@ -12,15 +12,20 @@ from typing import NamedTuple
 from gpumatrix.analysis.reuse.outline import (
     ASKS_BY_NAME,
     LISTS_NAMES,
+    READS_SIGNATURES,
     Function,
     Outline,
     Statement,
     may_keep,
 )
 from gpumatrix.analysis.reuse.project import RecordedProject
-from gpumatrix.analysis.reuse.state import Write
+from gpumatrix.analysis.reuse.state import ANY_NAME, Write
 from gpumatrix.analysis.reuse.syntax import last_name, names_in, strings_in, walk
 from gpumatrix.model.inputs import InputKind
+
+_holds = re.compile(r"defaultdict|autotune|partial").search
+# An autotuner calls these only the first time that it meets a key.
+_PRUNING = frozenset({"early_config_prune", "perf_model"})
 
 
 class EveryTest(Exception):
@@ -88,12 +93,18 @@ class Effects:
         """A module has other functions or signatures, which code may find without naming them."""
         self._later(self._of_reflection, path, cause._replace(from_the_start=False))
 
+    def of_signature(self, path: str, cause: Cause) -> None:
+        """Code may read the signature or the docstring of a function that it is handed."""
+        self._later(self._of_signature, path, cause._replace(from_the_start=False))
+
     def of_state(self, function: Function, writes: Iterable[Write], cause: Cause) -> None:
         """The code that may read what a function writes."""
         text = cause.text.partition(";")[0]
         cause = Cause(f"{text}; {function.name} leaves values to later tests", False)
         for write in writes:
-            if write.name:
+            if write.name == ANY_NAME:
+                self._later(self._of_importers, function, cause)
+            elif write.name:
                 self.of_name(write.name, cause)
             else:
                 self.of_function(function, cause)
@@ -147,6 +158,18 @@ class Effects:
                 if project.inputs_of(function) and function.is_reflective:
                     self.of_function(function, cause)
 
+    def _of_signature(self, path: str, cause: Cause) -> None:
+        project = self._project
+        for each in sorted({f for word in READS_SIGNATURES for f in project.files_with(word)}):
+            for function in self._functions_in(each):
+                if project.inputs_of(function) and function.mentions & READS_SIGNATURES:
+                    self.of_function(function, cause)
+
+    def _of_importers(self, function: Function, cause: Cause) -> None:
+        """Any test that can reach its module may find what it has left."""
+        for number in self._project.inputs_of(function)[:1]:
+            self.of_values(self._recording.inputs[number].path, (), cause)
+
     def _of_unused(self, function: Function, cause: Cause) -> None:
         """It never ran. It may yet have been compiled, or be called after the last test."""
         name = function.short_name
@@ -196,25 +219,62 @@ class Effects:
         for name in {command.name for command in function.commands if command.is_computed}:
             for called in self._called_by(number, name):
                 self.of_state(called, [write for write in called.writes if write.is_given], cause)
-        name = function.short_name
+        self._of_callers(number, function, cause)
+        name, path = function.short_name, self._recording.inputs[number].path
         kept = Cause(f"{cause.text.partition(';')[0]}; a cache holds what {name} gives", False)
         if function.is_kept:
             self.of_name(name, kept)
-        passed = re.compile(rf"[(=:,]\s*(\w+\.)*{re.escape(name)}\s*[,)}}]".encode())
-        for path in project.files_with(name):
-            if passed.search(project.source(path) or b"") and (outline := project.outline(path)):
+        if function.is_cached:
+            self.of_reflection(path, kept)
+            if function.is_called_unnamed or self._is_registered(name):
+                self._later(self._of_importers, function, kept)
+        word = re.escape(name)
+        passed = re.compile(rf"[(=:,]\s*(\w+\.)*{word}\s*[,)}}]|lambda\b.*\b{word}\b".encode())
+        for each in project.files_with(name):
+            if passed.search(project.source(each) or b"") and (outline := project.outline(each)):
                 self._of_holders(outline, name, kept)
+
+    def _of_callers(self, number: int, function: Function, cause: Cause) -> None:
+        """A caller may set its result in another module, or hand it a fixture to fill."""
+        name = function.short_name
+        fills = any(write.is_computed and not write.name for write in function.writes)
+        for above in self._recording.above[number]:
+            if not (caller := self._project.function_of(above)):
+                continue
+            sets = (each for each in caller.writes if each.is_global and name in each.mentions)
+            if any(not self._called_by(above, each.name) for each in sets):  # or it is followed
+                raise EveryTest(f"{cause.text}, and {caller.name} sets that in another module")
+            if fills and caller.short_name.startswith("test"):
+                for given in (n for c in caller.commands if c.name == name for n in c.given):
+                    if self._is_fixture(given):
+                        self.of_name(given, cause._replace(from_the_start=False))
+
+    def _is_fixture(self, name: str) -> bool:
+        functions = (f for path in self._project.files_with(name) for f in self._functions_in(path))
+        return any(each.is_fixture and each.short_name == name for each in functions)
+
+    def _is_registered(self, name: str) -> bool:
+        """Whether an import passes a function to a call that keeps it under no name."""
+        outlines = filter(None, map(self._project.outline, self._project.files_with(name)))
+        statements = (each for outline in outlines for each in outline.statements)
+        calls = (n for each in statements for n in walk(each.nodes) if isinstance(n, ast.Expr))
+        return name in names_in(calls, called=False)
 
     def _of_holders(self, outline: Outline, name: str, cause: Cause) -> None:
         """``fast = cache(f)`` answers for f, and so does an autotuner that was given f."""
-        for kernel in outline.functions.values():
-            if kernel.is_kernel and name in names_in(kernel.decorators):
-                self.of_function(kernel, cause)
-        for statement in outline.statements:
-            calls = (node for node in walk(statement.nodes) if isinstance(node, ast.Call))
-            if any(may_keep(last_name(c)) and name in names_in(c.args) for c in calls):
-                for holder in statement.binds:
-                    self.of_name(holder, cause)
+        holders: set[str] = set()
+        for function in outline.functions.values():
+            if function.is_kernel and name in names_in(function.decorators):
+                self.of_function(function, cause)
+            for node in walk(function.definitions) if name in function.mentions else ():
+                if isinstance(node, ast.Assign) and _is_held(name, [node.value]):
+                    stored = (each for each in node.targets if not isinstance(each, ast.Name))
+                    holders.update(map(last_name, stored))
+        for statement in (each for each in outline.statements if name in each.mentions):
+            if statement.mentions & _PRUNING or _is_held(name, statement.nodes):
+                holders |= statement.binds
+        for holder in sorted(holders):
+            self.of_name(holder, cause)
 
     def _called_by(self, caller: int, name: str) -> list[Function]:
         project, recording = self._project, self._recording
@@ -231,3 +291,10 @@ class Effects:
         if not (outline := self._project.outline(path)):
             self.of_inputs(self._project.code[path], cause)
         return outline
+
+
+def _is_held(name: str, nodes: Iterable[ast.AST]) -> bool:
+    """Whether the code passes a function to something that may answer in its place."""
+    calls = (node for node in walk(nodes) if isinstance(node, ast.Call))
+    holding = (call for call in calls if may_keep(last_name(call)) or _holds(last_name(call)))
+    return any(name in names_in([*call.args, *call.keywords]) for call in holding)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import TypeGuard
 
 from gpumatrix.analysis.reuse.state import Command, Write, effects_of
@@ -24,6 +25,8 @@ from gpumatrix.model.inputs import Input
 
 #: For the last part of a decorator's name: whether it may answer without calling the function.
 may_keep = re.compile(r"cache|memo|lazy|once|compile$|script|trace|jit|vectorize", re.I).search
+_caches = re.compile(r"cache|memo|lazy|once", re.I).search
+_is_launching = re.compile(r"jit|constexpr_function|heuristics|libentry|tune", re.I).search
 _is_kernel_decorator = re.compile(r"(triton|gluon)\.(\w+\.)*(jit|constexpr_function)").fullmatch
 _is_marking = re.compile(
     r"(pytest\.)?(mark\.[\w.]+|fixture)|staticmethod|classmethod|property|(\w+\.)?dataclass"
@@ -32,6 +35,10 @@ _is_marking = re.compile(
 _is_found_by_name = re.compile(r"pytest_\w+|__\w+__|(setup|teardown)\w*", re.I).fullmatch
 ASKS_BY_NAME = frozenset({"getattr", "hasattr"})
 LISTS_NAMES = frozenset({"dir", "vars", "globals", "getmembers", "__dict__"})
+READS_SIGNATURES = frozenset(
+    {"signature", "getfullargspec", "get_type_hints", "getdoc"}
+    | {"__annotations__", "__defaults__", "__kwdefaults__", "__doc__"}
+)
 _MAIN = dump([ast.parse("__name__ == '__main__'", mode="eval").body])
 
 
@@ -78,22 +85,42 @@ class Function:
         return not self.is_kernel and any(may_keep(last_name(each)) for each in self.decorators)
 
     @cached_property
+    def is_cached(self) -> bool:
+        return self.is_kept and any(_caches(last_name(each)) for each in self.decorators)
+
+    @cached_property
+    def is_called_unnamed(self) -> bool:
+        """Whether Python calls its cache for an operator, or a decorator may register that."""
+        outer = takewhile(lambda each: not _caches(last_name(each)), self.decorators)
+        return self.short_name.endswith("__") or not all(_is_marking(dotted(d)) for d in outer)
+
+    @cached_property
+    def is_fixture(self) -> bool:
+        return "fixture" in map(last_name, self.decorators)
+
+    @cached_property
     def has_quiet_defaults(self) -> bool:
         return all(is_harmless(one.args) for one in self.definitions)
 
     @cached_property
     def is_quiet(self) -> bool:
         """Whether defining it matters only to code that names it."""
-        marked = all(_is_marking(dotted(each)) for each in self.decorators)
+        marked = all(
+            _is_marking(dotted(each)) or (self.is_kernel and _is_launching(last_name(each)))
+            for each in self.decorators
+        )
         keywords = {node.arg for node in walk(self.decorators) if isinstance(node, ast.keyword)}
-        is_fixture = "fixture" in map(last_name, self.decorators)
         found = _is_found_by_name(self.short_name) and not self.is_method
-        implicit = found or (is_fixture and not keywords.isdisjoint({"autouse", "name"}))
-        return (marked or self.is_kernel) and self.has_quiet_defaults and not implicit
+        implicit = found or (self.is_fixture and not keywords.isdisjoint({"autouse", "name"}))
+        return marked and self.has_quiet_defaults and not implicit
 
     @cached_property
     def mentions(self) -> frozenset[str]:
         return names_in(self.definitions)
+
+    @property
+    def imports(self) -> list[ast.Import | ast.ImportFrom]:
+        return [n for n in walk(self.definitions) if isinstance(n, ast.Import | ast.ImportFrom)]
 
     @cached_property
     def values(self) -> frozenset[str]:
@@ -168,6 +195,10 @@ class Outline:
     @cached_property
     def imported(self) -> Collection[str]:
         return {name for each in self.statements if each.imports for name in each.binds}
+
+    @property
+    def imports(self) -> list[ast.Import | ast.ImportFrom]:
+        return [node for statement in self.statements for node in statement.imports]
 
     @property
     def is_quiet(self) -> bool:

@@ -122,7 +122,7 @@ class RecordedProject:
             found |= more
         return found
 
-    def imported_by(self, outline: Outline, files: Collection[str]) -> set[str]:
+    def imported_by(self, code: Outline | Function, files: Collection[str]) -> set[str]:
         """Those of ``files`` that its imports may name, and the packages from elsewhere."""
         homes = defaultdict(list)
         for path in files:
@@ -130,7 +130,7 @@ class RecordedProject:
                 folder, name = module_name(path)
                 homes[name].append((posixpath.basename(folder), path))
         found = set()
-        for node in (node for statement in outline.statements for node in statement.imports):
+        for node in code.imports:
             for parts in _names_of(node):
                 if parts[0] and parts[0] not in sys.stdlib_module_names:
                     found.add(parts[0])

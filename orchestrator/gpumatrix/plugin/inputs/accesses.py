@@ -160,7 +160,9 @@ class Accesses:
             return
         nearest, trusted = self._actor(frame)
         is_data = kind is InputKind.CONTENT and not path.endswith((".py", ".pyc"))
-        if nearest is Origin.RUNNER or (nearest is Origin.IMPORTER and not is_data):
+        # pytest takes arguments from a file, by @FILE.
+        is_runner = nearest is Origin.RUNNER and frame.f_globals.get("__name__") != "argparse"
+        if is_runner or (nearest is Origin.IMPORTER and not is_data):
             return
         inside = self._origins.in_project(path)
         if trusted and (inside is None or _is_in_hidden_folder(inside)):

@@ -7,8 +7,10 @@ are followed, as the compiler would follow them.
 from __future__ import annotations
 
 import contextlib
+import gc
+import sys
 from collections.abc import Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
 
 from gpumatrix.model.inputs import InputKind
 from gpumatrix.plugin.inputs.origins import Origin
@@ -94,10 +96,17 @@ class Kernels:
         elif any(str(base.__module__).startswith("triton.") for base in kind.__mro__):
             own = getattr(value, "__dict__", {})
             inner = [own.get("fn"), own.get("value")]  # a kernel, or a constexpr
+        elif kind is SimpleNamespace or self._is_of_project(kind):  # such as a dataclass
+            inner = gc.get_referents(value)  # its class and its fields; this runs no code of it
         else:
             self._plain.add(kind)
         for each in inner:
             yield from self._held(each, names, seen)
+
+    def _is_of_project(self, kind: type) -> bool:
+        namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        file = namespace.get("__file__")
+        return isinstance(file, str) and self._trace.origin(file, namespace) is Origin.PROJECT
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

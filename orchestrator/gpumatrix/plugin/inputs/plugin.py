@@ -45,6 +45,10 @@ class InputsPlugin:
         self._calls, self._accesses = Calls(self._trace), Accesses(self._trace, temporary)
         # By a fixture's name, and by the start of the ids that can see it.
         self._of_fixtures: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        # By the same two: the tests that have used a wider fixture since it was set up.
+        self._users: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._before_teardown: dict[object, set[int]] = {}
+        self._torn_down: list[tuple[list[str], set[int]]] = []
         self._note_earlier_imports()
         self._accesses.start()
         self._calls.start()
@@ -70,6 +74,7 @@ class InputsPlugin:
             if not self._calls.is_watching:
                 trace.used.add(trace.number(_BLIND))
             self._report(test)
+            self._report_teardowns()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -90,6 +95,18 @@ class InputsPlugin:
             self._of_fixtures[fixturedef.argname][getattr(fixturedef, "baseid", "")] |= trace.used
             trace.used |= outer
             accesses.writer = writer
+            # The finalizer that is added last runs first.
+            fixturedef.addfinalizer(lambda: self._begin_teardown(fixturedef))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        """A wider fixture is torn down in the last test of its scope, which may not use it."""
+        if (outer := self._before_teardown.pop(fixturedef, None)) is None:
+            return
+        trace, name, start = self._trace, fixturedef.argname, getattr(fixturedef, "baseid", "")
+        users = self._users.pop((name, start), [])
+        if new := trace.used - self._of_fixtures[name][start]:
+            self._torn_down.append((users, new))
+        trace.used |= outer
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
@@ -99,11 +116,22 @@ class InputsPlugin:
     def pytest_unconfigure(self) -> None:
         self._calls.stop()
 
+    def _begin_teardown(self, fixturedef: object) -> None:
+        self._before_teardown[fixturedef], self._trace.used = self._trace.used, set()
+
+    def _report_teardowns(self) -> None:
+        """A further report of a test adds to its inputs."""
+        while self._torn_down:
+            users, used = self._torn_down.pop()
+            for test in dict.fromkeys(users):
+                self._post(Observed(self._worker, (), {}, test, tuple(used)))
+
     def _use_fixtures(self, names: Iterable[str], item: pytest.Item) -> None:
         for name in self._of_fixtures.keys() & names:
             for start, used in self._of_fixtures[name].items():
                 if start == "." or item.nodeid.startswith(start):
                     self._trace.used |= used
+                    self._users[name, start].append(printable(item.nodeid))
 
     def _in_project(self, path: object) -> str | None:
         return self._trace.origins.in_project(str(path))
