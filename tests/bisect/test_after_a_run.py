@@ -106,3 +106,16 @@ def test_the_budget_ends_a_trial_that_would_not_end(repo):
     assert (ran.code, search["status"], search["marks"]) == (0, "open", {}), ran
     assert "1 not tried" in ran.err
     assert search["note"] == "the budget ran out"
+
+
+def test_an_old_commits_secret_that_is_gone_leaves_its_search_open(repo):
+    matrix = "version: 1\nsuites: {s: {paths: [t], env: {TOKEN: '%s'}}}\nprofiles: {nightly: {}}"
+    files = {"hardware_matrix.yaml": matrix % "${GONE}", "t/test_a.py": "def test_a(): pass"}
+    good, bad = repo.commit(files), repo.commit({})
+    repo.commit({"hardware_matrix.yaml": matrix % "none"})
+    test = {"test": "t/test_a.py::test_a", "on": "cpu"}
+    earlier(repo, (good, result(**test)), (bad, failed(**test)))
+    ran = afterwards(repo, "2")
+    (search,) = ran.report["bisections"]
+    assert (ran.code, search["status"]) == (0, "open"), ran
+    assert f"at commit {bad[:10]}, suite 's': env.TOKEN takes ${{GONE}}" in search["note"]
