@@ -19,7 +19,7 @@ def ending_of(early, code, exact):
     if (pid := os.fork()) == 0:
         early.hide(theirs, exact)
         try:
-            exec(compile(code, os.path.abspath("conftest.py"), "exec"), {})
+            exec(compile(code, os.path.abspath("conftest.py"), "exec"), {"__name__": "conftest"})
             early.finish()
             theirs.send("warm")
         except Exception as error:

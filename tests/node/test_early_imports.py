@@ -18,11 +18,14 @@ from tests.projects import clean_environment
 
 LIBRARIES = {
     "torch/__init__.py": """
-import importlib.util, os, warnings, helper
+import ctypes, importlib.util, os, warnings, helper
+ctypes.CDLL(os.path.dirname(__file__) + "/libc10.so")
 assert importlib.util.find_spec("sound")
 MODE = os.environ.get("TORCH_MODE")
 os.environ["SET_BY_TORCH"] = "1"
 warnings.warn("old", DeprecationWarning)
+warnings.warn("you import what is old", FutureWarning, stacklevel=2)
+warnings.warn("said once", ImportWarning); warnings.simplefilter("ignore", ImportWarning)
 """,
     "torch/extra.py": "import vision",
     "torch/threads.py": "import threading; threading.Timer(0.1, int).start()",
@@ -92,6 +95,26 @@ assert not hasattr(torch, "extra") and os.environ["SET_BY_TORCH"]{REST}""",
         f"{SET}import warnings; warnings.simplefilter('error'); import torch",
         "a warning of torch is now an error",
     ),
+    "makes its own warnings errors": (
+        f"{SET}import warnings; warnings.filterwarnings('error', module='conftest'); import torch",
+        "a warning of torch is now an error",
+    ),
+    "makes an error of what torch later ignores": (
+        f"{SET}import warnings; warnings.simplefilter('error', ImportWarning); import torch",
+        "a warning of torch is now an error",
+    ),
+    "blocks what torch imports": (
+        f"{SET}sys.modules['helper'] = None; import torch",
+        "the project has put its own helper in place",
+    ),
+    "loads its extension before torch": (
+        f"{SET}import ctypes; ctypes.CDLL('./ext.so'); import torch",
+        "ext.so is loaded before libc10, which it needs",
+    ),
+    "loads its extension after torch": (
+        f"{SET}import ctypes, torch; ctypes.CDLL('./ext.so'){REST}",
+        "warm",
+    ),
 }
 SOME_FILES = {"some files": (f"{SET}import torch; import transformers.user", False)}
 
@@ -106,6 +129,10 @@ def serve(folder, steps, pieces=(), files=(), packages=""):
     own = {"vendored/torch.py": "", "tests/helper.py": "", "sound.py": "", "warns.py": "'\\d'"}
     write(folder / "site-packages", LIBRARIES)
     write(folder / "project", {**own, **dict(files)})
+    torch, build = folder / "site-packages/torch", ["cc", "-shared", "-xc", os.devnull, "-o"]
+    subprocess.run([*build, torch / "libc10.so", "-Wl,-soname,libc10.so"], check=True)
+    needs = ["-Wl,--no-as-needed", f"-L{torch}", "-lc10"]
+    subprocess.run([*build, folder / "project/ext.so", *needs], check=True)
     path = os.pathsep.join(str(folder / name) for name in ("project", "site-packages"))
     given = json.dumps([steps, dict(pieces), packages])
     return subprocess.run(

@@ -17,12 +17,13 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from traceback import walk_stack
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from gpumatrix.model.messages import Logged
 from gpumatrix.node.process.wire import Channel, Import, ImportAhead
-from gpumatrix.node.worker import installation, preload
+from gpumatrix.node.worker import installation, native_libraries, preload
 from gpumatrix.plugin.inputs.origins import Origins
 
 # Patches are looked for down to modules such as torch.nn.functional.
@@ -38,6 +39,7 @@ class _Effects(NamedTuple):
     variables: Mapping[str, str | None]
     filters: Sequence[Any]
     warnings: Sequence[tuple[warnings.WarningMessage, str | None]]  # each with its module
+    native: set[str]  # the names of the shared libraries that it loaded from packages
 
 
 class _Guard:
@@ -108,6 +110,8 @@ class EarlyImports:
         """``agent`` is told why a guess is wrong. Unless ``exact``, steps may be left out."""
         self._agent, self._pid, self._environ = agent, os.getpid(), dict(os.environ)
         self._exact &= exact
+        self._native = native_libraries.loaded() if self._steps else set()
+        self._inherited = {name: sys.modules[name] for name in self._origins.keys() & sys.modules}
         for number, step in enumerate(self._steps):
             for name in step.modules:
                 self._hidden[name] = number
@@ -126,6 +130,7 @@ class EarlyImports:
         if self._exact and self._shown < len(self._steps):
             self._wrong(f"{self._steps[self._shown].recorded.module} is no longer imported")
         self._check_path()
+        self._check_native()
         self._show_until(len(self._steps))
         self._steps = []
         with contextlib.suppress(ValueError):
@@ -154,13 +159,16 @@ class EarlyImports:
             self._wrong(f"{name} is imported with another {', '.join(names)}")
         self._check_path()
         self._check_patches(name)
+        self._check_native()
         del sys.modules[name]  # the empty one that Python has just made
-        self._show_until(number + 1)
-        for one, module in step.warnings:
+        self._check_stubs()
+        for one, module in step.warnings:  # before the filters that the library may add later
+            place = (one.filename, one.lineno, module) if module is not None else _importer()
             try:
-                warnings.warn_explicit(one.message, one.category, one.filename, one.lineno, module)
+                warnings.warn_explicit(one.message, one.category, *place)
             except Warning:
                 self._wrong(f"a warning of {name} is now an error")
+        self._show_until(number + 1)
 
     def _show_until(self, end: int) -> None:
         for step in self._steps[self._shown : end]:
@@ -180,6 +188,24 @@ class EarlyImports:
             spec = PathFinder.find_spec(name, new)
             if spec and spec.origin not in (None, origin):  # a bare folder shadows nothing
                 self._wrong(f"the project has its own {name}")
+
+    def _check_stubs(self) -> None:
+        """A cold import would find what the project has put into ``sys.modules``."""
+        for name in self._origins.keys() & sys.modules:
+            module = sys.modules[name]
+            if name not in self._inherited or module is not self._inherited[name]:
+                spec = getattr(module, "__spec__", None)
+                if not (isinstance(spec, ModuleSpec) and spec.origin == self._origins[name]):
+                    self._wrong(f"the project has put its own {name} in place")
+
+    def _check_native(self) -> None:
+        """Started cold, an extension does not find torch's libraries before torch is imported."""
+        hidden = {name for step in self._steps[self._shown :] for name in step.native}
+        new = native_libraries.loaded() - self._native if hidden else set()
+        self._native |= new
+        for file in sorted(new):
+            for name in sorted(hidden & native_libraries.needed_by(file)):
+                self._wrong(f"{os.path.basename(file)} is loaded before {name}, which it needs")
 
     def _check_patches(self, importing: str) -> None:
         """A cold import would take what the project has put in place of a library's function."""
@@ -231,6 +257,17 @@ def _spec_after(finder: Any, name: str, path: Sequence[str] | None) -> ModuleSpe
     return next(filter(None, specs), None)
 
 
+def _importer() -> tuple[str, int, str]:
+    """The file, line and module of the statement that is importing."""
+    stack = ((f.f_code.co_filename, n, f.f_globals) for f, n in walk_stack(sys._getframe()))
+    file, line, names = next(one for one in stack if not _is_importing(one[0]))
+    return file, line, names.get("__name__", "")
+
+
+def _is_importing(file: str) -> bool:
+    return file in (__file__, importlib.__file__) or file.startswith("<frozen importlib")
+
+
 def _refuse(reason: str) -> bool:
     print(reason, file=sys.stderr, flush=True)  # the agent logs a server's last words
     return False
@@ -247,7 +284,7 @@ def _write_bytecode(files: Sequence[str]) -> None:
 
 def _effects_of(recorded: Import) -> _Effects:
     """Imports it, and leaves the variables and the warnings' filters as they were."""
-    earlier = _modules()
+    earlier, files = _modules(), native_libraries.loaded()
     names = {
         n: set(vars(one)) for n, one in earlier.items() if preload.is_heavy(n) and _is_lazy(one)
     }
@@ -272,13 +309,24 @@ def _effects_of(recorded: Import) -> _Effects:
         if parent in earlier and vars(earlier[parent]).get(last) is module:
             attributes.append((earlier[parent], last, module))
     added = filters[: filters.index(ours)] if ours in filters else filters
-    by_file = {vars(module).get("__file__"): name for name, module in modules.items()}
-    named = [(one, by_file.get(one.filename, "")) for one in raised]
-    return _Effects(recorded, modules, attributes, changed, added, named)
+    by_file = {_file_of(module): name for name, module in _modules().items()}
+    # None stands for whoever imports: a warning may name that statement as its place.
+    named = [
+        (one, None if _is_importing(one.filename) else by_file.get(one.filename, ""))
+        for one in raised
+    ]
+    packaged = (file for file in native_libraries.loaded() - files if "-packages/" in file)
+    native = set(map(native_libraries.name_of, packaged))
+    return _Effects(recorded, modules, attributes, changed, added, named, native)
 
 
 def _modules() -> dict[str, ModuleType]:
     return {name: one for name, one in sys.modules.items() if issubclass(type(one), ModuleType)}
+
+
+def _file_of(module: ModuleType) -> object:
+    """Without waking a module that loads when it is first touched."""
+    return object.__getattribute__(module, "__dict__").get("__file__")
 
 
 def _uses_heavy(module: ModuleType) -> bool:
