@@ -44,6 +44,15 @@ SUITES = {
                 assert 0
             """,
     },
+    "last_of_its_module": {
+        "conftest.py": """
+            import pytest
+            @pytest.hookimpl(trylast=True)
+            def pytest_runtest_teardown(item, nextitem):
+                assert nextitem and nextitem.path == item.path, "buffers leak"
+            """,
+        "test_k.py": f"{PASSES}\ndef test_b(): pass",
+    },
     "unraisable": {
         "pytest.ini": "[pytest]\nfilterwarnings = error",
         "test_k.py": """
@@ -128,6 +137,11 @@ def test_a_failing_teardown_of_a_module_is_not_retried(ran):
     last = next(r for r in ran.results if r["suite"] == "teardown" and "test_b" in r["test"])
     assert (last["outcome"], last["fails_run"]) == ("error", True)
     assert [attempt["phase"] for attempt in last["attempts"]] == ["shared teardown"]
+
+
+def test_a_hook_is_shown_the_true_next_test(ran):
+    own = {r["test"][-6:]: r["outcome"] for r in ran.results if r["suite"] == "last_of_its_module"}
+    assert own == {"test_a": "passed", "test_b": "error"}
 
 
 @pytest.mark.parametrize(

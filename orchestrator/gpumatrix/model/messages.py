@@ -29,6 +29,7 @@ class Source(NamedTuple):
     outputs: tuple[str, ...] = ()  # relative paths that gpumatrix itself writes
     build: str = ""  # equal for the targets that may share what a setup command builds
     apart: bool = False  # other builds could collide with it, so it gets a copy of the tree
+    repository: str = ""  # the top of the user's checkout, if the root is of another commit
 
 
 class Launch(NamedTuple):
@@ -295,7 +296,7 @@ class BatchWanted(NamedTuple):
     """A worker has begun all that it was given."""
 
     worker: int
-    test: str | None = None  # the one whose teardown it is at
+    test: str | None = None  # the one that it is in, mostly at its teardown
     seconds: float = 0.0  # that this test has taken so far
 
 

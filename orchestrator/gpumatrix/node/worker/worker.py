@@ -49,6 +49,7 @@ from gpumatrix.node.worker import (
 from gpumatrix.node.worker.artifacts import send_artifacts
 from gpumatrix.node.worker.checks import check_plugins
 from gpumatrix.node.worker.collection import Collection
+from gpumatrix.node.worker.controller import listeners
 from gpumatrix.node.worker.controller import session as controller
 from gpumatrix.node.worker.controller.link import ControllerLink
 from gpumatrix.node.worker.inputs import input_plugins
@@ -263,18 +264,25 @@ class Worker:
         """pytest wants to know the next test before it starts one, but needs it only at teardown.
 
         Choosing it then leaves no test waiting behind a long one while other workers are idle.
+        Only for a hook that looks at the next test is it chosen before.
         """
         teardown = session._setupstate.teardown_exact
 
         def teardown_for_next(nextitem: object) -> None:
             if nextitem is self._stand_in and getpid() == self._pid:
-                if not self._next:
-                    self._next.append(self._take())
-                nextitem = self._next[0] and self._next[0].item
+                nextitem = self._next_item()
             teardown(nextitem)
 
         self._stand_in: object = object()
+        # A launcher's ranks go on only once it is known that they have fared alike.
+        is_rank = bool(self._spawn.start.launch.launcher)
+        self._shows_next = not is_rank and listeners.asks_for_next_test(session.config)
         session._setupstate.teardown_exact = teardown_for_next
+
+    def _next_item(self) -> pytest.Item | None:
+        if not self._next:
+            self._next.append(self._take())
+        return self._next[0].item if self._next[0] else None
 
     def _run(self, case: _Case) -> Finished:
         began, clock = _CLOCKS[1](), _CLOCKS[0]()
@@ -290,9 +298,13 @@ class Worker:
             )
         item: Any = case.item
         tally = self._tally = Tally()
-        self._stand_in = _any_other(item, self._session.items)
         failures = self._session.testsfailed
         self._running = (case.test, clock)
+        if self._shows_next:
+            self._stand_in = self._next_item()
+            began, clock = _CLOCKS[1](), _CLOCKS[0]()
+        else:
+            self._stand_in = _any_other(item, self._session.items)
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._stand_in)
         self._running = (None, 0.0)
         tally.close(self._session.testsfailed - failures)

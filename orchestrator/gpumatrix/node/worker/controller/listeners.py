@@ -76,6 +76,13 @@ def listening_conftests(config: pytest.Config, root: str) -> tuple[str, ...]:
     return tuple(sorted(os.path.relpath(os.path.dirname(file), root) for file in conftests))
 
 
+def asks_for_next_test(config: pytest.Config) -> bool:
+    """Whether a hook takes ``nextitem``, as one does that checks after a module's last test."""
+    hooks = (config.hook.pytest_runtest_protocol, config.hook.pytest_runtest_teardown)
+    found = (one for hook in hooks for one in hook.get_hookimpls())
+    return any("nextitem" in one.argnames and not is_quiet(one.function) for one in found)
+
+
 def is_quiet(function: object) -> bool:
     """Whether it belongs to pytest, or to a plugin whose doings are known."""
     module = getattr(function, "__module__", None) or ""
