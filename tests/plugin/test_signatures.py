@@ -24,14 +24,14 @@ def pytest_runtest_logreport(report): tally[0].add(report)
 def pytest_collectreport(report):
     if report.failed: found[report.nodeid] = signatures.take([report]).to_json()
 def pytest_runtest_logfinish(location):
-    found[location[2]] = signatures.take(tally.pop().failed).to_json()
+    if failed := tally.pop().failed: found[location[2]] = signatures.take(failed).to_json()
     tally.append(Tally())
 def pytest_sessionfinish():
     with open("found.json", "w") as file: json.dump(found, file)
 """
 # HEAD is False in one tree and True in the other.
 TESTS = """
-import pathlib, random, tempfile, unittest
+import pathlib, random, subprocess, tempfile, unittest
 import numpy as np, pytest
 from side import HEAD
 rng = np.random.default_rng(int(HEAD))
@@ -51,6 +51,9 @@ def test_same_tmp_path(tmp_path): fail(OSError(f"{tmp_path} is empty"))
 def test_same_temporary():
     with tempfile.NamedTemporaryFile(suffix=".so") as file: fail(OSError(f"bad {file.name} here"))
 def test_same_address(): assert object() is None
+def test_same_pointer(): fail(ValueError(f"{140248413274728 + 4096 * HEAD} is not aligned"))
+def test_same_low_address(): fail(OSError(f"<Tile at {0x1a2b3c0 + HEAD:#x}> is freed"))
+def test_same_flags(): assert (rng.random(200) < 0.5).all()
 def test_same_fixture(absent): pass
 def test_same_improved(): np.testing.assert_allclose([1.1 if HEAD else 1e9], [1.0])
 def test_same_fewer_subtests(subtests):
@@ -70,6 +73,17 @@ def test_new_more(): np.testing.assert_allclose(np.arange(999) < (500 if HEAD el
 def test_new_nan(): np.testing.assert_allclose([np.nan if HEAD else 2.0], [1.0])
 def test_new_arrays(): assert np.allclose(np.full(9, 1e12 if HEAD else 1.1), np.ones(9))
 def test_new_approx(): assert [1e6 if HEAD else 1.1, 1.0] == pytest.approx([1.0, 1.0])
+def test_new_bits(): fail(ValueError(f"got {0x7fc00000 if HEAD else 0x3f800001:#x}"))
+def test_new_flags():
+    close = np.arange(8) >= (7 if HEAD else 1)
+    assert close.all()
+def test_new_more_nan():
+    np.testing.assert_allclose([np.nan] * (1 + 8 * HEAD) + [1] * (9 - 8 * HEAD), 1)
+def test_new_list():
+    found = [1] + [0] * 20 + [int(HEAD)] * 50 + [0] * 9
+    assert found == [0] * 80
+def test_new_child():
+    subprocess.run("cat side.py >&2; exit 1", shell=True, check=True, capture_output=True)
 def test_new_integer(): assert 3 + HEAD == 7
 def test_new_later_words(): fail(ValueError("launch failed\\n" * 900 + ("b" if HEAD else "a")))
 def test_new_group(): fail(ExceptionGroup("all", [KeyError(), OSError("b" if HEAD else "a")]))
@@ -96,6 +110,21 @@ class Unit(unittest.TestCase):
 
 @pytest.mark.xfail(strict=True)
 def test_same_xpass(): pass
+
+def test_same_doctest():
+    '''>>> object()'''
+def test_new_doctest():
+    '''>>> HEAD'''
+def test_new_doctest_example():
+    '''
+    >>> int(HEAD)
+    0
+    >>> 1
+    0
+    '''
+def test_new_own_report(request):
+    request.node.repr_failure = lambda excinfo: "out of bounds" if HEAD else "unused variable"
+    fail(RuntimeError())
 """
 NAMES = [
     line.split("def ")[1].partition("(")[0] for line in TESTS.split("\n") if "def test" in line
@@ -114,13 +143,16 @@ def sides(tmp_path_factory):
         for name, text in (files | {"test_import": "import absent"}).items():
             (root / f"{name}.py").write_text(text)
         options = ["-q", "--continue-on-collection-errors", f"--basetemp={root}-tmp", "--tb=line"]
+        options += ["--doctest-modules"]
         command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", *options]
         processes.append(subprocess.Popen(command, cwd=root))
     assert [process.wait() for process in processes] == [1, 1]
     found = defaultdict(list)
     for root in roots:
         for name, text in json.loads((root / "found.json").read_text()).items():
-            found[name.removeprefix("Unit.")].append(FailureSignature.from_json(text))
+            found[name.removeprefix("Unit.").removeprefix("[doctest] test_k.")].append(
+                FailureSignature.from_json(text)
+            )
     return found
 
 

@@ -18,7 +18,10 @@ _FOLDER = r"""(?x)
   | (?<![\w)\]/.~+@-])(?:\.\.\.[\w.~+@-]*)?(?:/[\w.~+@-]+)+(?=/)
 """
 _INCIDENTAL = r"""(?x)
-    0x[0-9a-fA-F]{6,} | (?:\b0x[0-9a-f]*)?\.\.\.[0-9a-fx]+(?=>)  # an address, perhaps shortened
+    0x(?:0000[0-9a-fA-F]{12}|[0-9a-fA-F]{9,15})\b                # an address, but no float's bits
+  | (?: (?<=at\ ) | (?<=address\ ) | (?<=[\[(]) ) 0x[0-9a-fA-F]{6,}(?![0-9a-fA-F,])
+  | (?:\b0x[0-9a-f]*)?\.\.\.[0-9a-fx]+(?=>)                      # a shortened address
+  | (?<![\w.])(?:9|[12]\d)\d{13}(?!\w|\.\d)                      # one from data_ptr() or id()
   | \b[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}\b           # a hash or a UUID
   | (?<![a-z])tmp[a-z0-9_]{8}(?![a-z0-9]) | (?<=/)\w*[a-z0-9_]{8}(?=\.tmp\b)
   | \b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*
@@ -65,7 +68,7 @@ class ErrorSize(NamedTuple):
 
 class Masked(NamedTuple):
     text: str  # single-spaced, with "N" for each number
-    numbers: tuple[str, ...]  # as they were printed; an array gives its largest and its mean size
+    numbers: tuple[str, ...]  # as they were printed; an array gives a few that sum it up
     size: ErrorSize | None
 
 
@@ -105,7 +108,11 @@ def _size(message: str) -> ErrorSize | None:
     return ErrorSize(mismatched, elements, greatest.get("absolute"), greatest.get("relative"))
 
 
-def _magnitudes(values: str) -> tuple[str, str]:
+def _magnitudes(values: str) -> list[str]:
+    """The largest size, the mean size, and the share of NaN and infinity if there is any."""
     whole = re.sub(r"[^\s,\[\]]*\.\.\.[^\s,\[\]]*", " ", values)  # not what was cut in two
-    sizes = [float(number) for number in re.findall(_DECIMAL, whole)] or [0.0]
-    return f"{max(sizes):e}", f"{sum(sizes) / len(sizes):e}"
+    whole = whole.replace("True", "1").replace("False", "0")
+    sizes = [float(number) for number in re.findall(_DECIMAL, whole)]
+    odd = len(re.findall("nan|inf", whole))
+    figures = [max(sizes, default=0.0), sum(sizes) / (len(sizes) or 1)]
+    return [f"{figure:e}" for figure in figures + ([odd / (odd + len(sizes))] if odd else [])]

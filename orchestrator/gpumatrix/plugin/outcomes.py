@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
 import pytest
 
 from gpumatrix.model import Outcome
@@ -92,8 +96,17 @@ def message_of(report: Report) -> str:
         return str(report.wasxfail).removeprefix("reason: ")
     if isinstance(report.longrepr, tuple):
         return report.longrepr[2].removeprefix("Skipped: ")
+    if examples := getattr(report.longrepr, "reprlocation_lines", None):
+        return "\n".join(_of_doctest(place.message, lines) for place, lines in examples)
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash is None:
         return last_error(report.longreprtext)
     message = str(crash.message)
     return f"AssertionError: {message}" if message.startswith("assert") else message
+
+
+def _of_doctest(kind: str, lines: Sequence[str]) -> str:
+    """pytest numbers the docstring's lines, up to the example that failed, and then says how."""
+    source = list(takewhile(re.compile(r"(\d{3,}|\?\?\?) |EXAMPLE LOCATION").match, lines))
+    example = source[-1].partition(" ")[2].strip() if source else ""
+    return "\n".join([f"{kind}: {example}", *lines[len(source) :]])
