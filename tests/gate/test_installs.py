@@ -4,6 +4,8 @@ import pytest
 
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Suite
+from gpumatrix.model.messages import Source
+from gpumatrix.node.agent.host import of_own_commit
 from gpumatrix.workflows.gate.installs import copied_installs, refuse_installing_setup
 
 
@@ -41,3 +43,21 @@ def test_an_editable_install_may_keep_its_extension_elsewhere(tmp_path, monkeypa
     monkeypatch.syspath_prepend(info.parent)
     assert [each.name for each in copied_installs(tmp_path / "my project")] == ["pkg"] * copied
     assert copied_installs(tmp_path / "other") == []
+
+
+@pytest.mark.parametrize(
+    ("given", "seen"),
+    [
+        ("{head}/py/kernels/", "{node}/kernels/"),
+        ("-I{head}/include -O2", "-I{base}/include -O2"),
+        ("{head}/.venv/bin:{head}/include", "{head}/.venv/bin:{base}/include"),
+        ("{head}-data /mnt{head}", "{head}-data /mnt{head}"),
+    ],
+)
+def test_a_variable_leads_the_base_to_its_own_files_if_it_has_them(tmp_path, given, seen):
+    places = {name: str(tmp_path / f"my {name}") for name in ("head", "base", "node")}
+    for folder in ("my base/py", "my base/include", "my node/kernels"):
+        (tmp_path / folder).mkdir(parents=True)
+    source = Source(f"{places['base']}/py", f"{places['head']}/py", repository=places["head"])
+    env = {"X": given.format(**places), "HOME": places["head"]}
+    assert of_own_commit(env, source, places["node"]) == env | {"X": seen.format(**places)}

@@ -38,6 +38,17 @@ def test_reading_and_exporting_write_nothing(repo, tmp_path):
     assert base.git("describe", "--dirty") == "v1"
 
 
+def test_an_exported_link_leads_to_the_commits_own_file_or_out_of_the_repository(repo, tmp_path):
+    (tmp_path / "shared").write_text("outside")
+    targets = {"absolute": repo.path / "a.py", "relative": "../a.py", "out": "../../shared"}
+    for name, target in targets.items():
+        (repo.path / "d" / name).symlink_to(target)
+    commit = repo.commit({})
+    repo.write({"a.py": "3"})
+    Repository.around(repo.path).export(commit, base := tmp_path / "deep" / "base")
+    assert [(base / "d" / name).read_text() for name in targets] == ["2", "2", "outside"]
+
+
 def test_export_from_a_sparse_worktree_inside_a_hook(repo, tmp_path, monkeypatch):
     repo.git("worktree", "add", "-q", tmp_path / "linked", "main")
     Repo(tmp_path / "linked", create=False).git("sparse-checkout", "set", "other")

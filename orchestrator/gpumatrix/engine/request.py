@@ -75,6 +75,7 @@ class Job:
     root: Path | None = None  # another tree of the same project
     kind: RunKind = RunKind.RUN
     commit: str | None = None  # of that tree
+    repository: str = ""  # the top of the checkout that it was exported from
     matrix: Matrix | None = None  # of that tree: its rules judge the results
     settings: Mapping[str, Suite] = field(default_factory=dict)  # the suites as that tree has them
     own_plan: bool = False  # those suites take the session's place, with their hardware

@@ -322,7 +322,9 @@ class Session:
             copied = digest or root != project or any(s.setup for s in self.suites.values())
             roots = import_roots(project) if copied else ()
             roots += tuple(job.import_roots)
-            self._sources[root] = m.Source(str(root), str(project), roots, digest, outputs)
+            self._sources[root] = m.Source(
+                str(root), str(project), roots, digest, outputs, repository=job.repository
+            )
         return self._sources[root]
 
     def _simulates(self, targets: Targets) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -68,7 +69,8 @@ class Host:
             **self._kernel_caches,
             **({"OMP_NUM_THREADS": str(launch.threads)} if launch.threads else {}),
         }
-        env = {**defaults, **with_mask(self.environ, cards), **launch.env}
+        env = {**with_mask(self.environ, cards), **launch.env}
+        env = {**defaults, **of_own_commit(env, launch.source, source.root)}
         if env["PYTHONHASHSEED"] in ("", "random"):
             env["PYTHONHASHSEED"] = str(int(launch.run_uid[:7], 16))
         if folder := os.path.dirname(self.python(launch) or ""):  # as if it had been activated
@@ -130,6 +132,27 @@ class Host:
             folder = Path(tempfile.mkdtemp(dir=parent, prefix=""))
             try_lock(folder / "lock")
         return folder
+
+
+def of_own_commit(env: Mapping[str, str], source: Source, root: str) -> dict[str, str]:
+    """For a tree of another commit, paths into the checkout lead to its own files, if it has them.
+
+    ``root`` is where that tree lies on this node.
+    """
+
+    def own(found: re.Match[str]) -> str:
+        rest = os.path.relpath(found[0], source.project)
+        is_inside = Path(found[0]).is_relative_to(source.project)
+        moved = os.path.normpath(os.path.join(root if is_inside else source.root, rest))
+        return moved + "/" * found[0].endswith("/") if os.path.exists(moved) else found[0]
+
+    if not source.repository:
+        return dict(env)
+    path = rf"(?:(?<![\w./-])|(?<=-[IL])){re.escape(source.repository)}(?![\w.-])[^\s:;,'\"]*"
+    return {
+        name: value if name == "HOME" or name.startswith("GPUMATRIX_") else re.sub(path, own, value)
+        for name, value in env.items()
+    }
 
 
 def _moved(path: str, source: Source) -> str:

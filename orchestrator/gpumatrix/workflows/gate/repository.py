@@ -15,6 +15,7 @@ from gpumatrix.text import printable
 DEEPEN = "run `git fetch --unshallow`; in GitHub Actions, give actions/checkout `fetch-depth: 0`"
 _LONGEST_TEXT = 200
 _SUBMODULE_MODE = "160000"
+_LINK_MODE = "120000"
 _PLAIN_CHECKOUT = ("sparseCheckout=false", "splitIndex=false", "fsmonitor=false")
 
 
@@ -107,9 +108,23 @@ class Repository:
             variables={"GIT_INDEX_FILE": str(folder / ".git" / "index")},
         )
         for entry in git(self.top, "ls-tree", "-r", "-z", commit).split("\0"):
+            details, _, path = entry.partition("\t")
             if entry.startswith(_SUBMODULE_MODE):
-                details, _, path = entry.partition("\t")
                 self._export_submodule(path, details.split()[2], folder / path)
+            elif entry.startswith(_LINK_MODE) and (folder / path).is_symlink():
+                self._relink(path, folder)
+
+    def _relink(self, path: str, folder: Path) -> None:
+        """A link must not lead back to the checkout's files, nor lose one outside of it."""
+        link = folder / path
+        written = link.readlink()
+        target = Path(os.path.normpath((self.top / path).parent / written))
+        if target.is_relative_to(self.top):
+            own = folder / target.relative_to(self.top)
+            target = own if written.is_absolute() and own.exists() else written
+        if target != written:
+            link.unlink()
+            link.symlink_to(target)
 
     def _lend_history(self, commit: str, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ from gpumatrix.engine.plan import rooted
 from gpumatrix.errors import UsageError
 from gpumatrix.matrix import Matrix, Suite, Variant, load_matrix
 from gpumatrix.model import DEFAULT_VARIANT, RunKind
+from gpumatrix.node.process.source import import_roots
 from gpumatrix.text import file_of
 from gpumatrix.workflows.gate.installs import copied_installs, refuse_installing_setup
 from gpumatrix.workflows.gate.repository import Repository
@@ -51,6 +52,10 @@ class Tree:
         refuse_installing_setup([*session.suites.values(), *self.suites.values()])
         self.installs = copied_installs(repository.top)
         folders = (f for i in self.installs for f in i.import_roots(self._counterpart(i.source)))
+        roots = sorted(os.path.relpath(folder, self.root) for folder in folders)
+        # An editable install may also lie beside the project, in the same repository.
+        editable = (top / folder for folder in import_roots(repository.top))
+        roots += [str(folder) for folder in editable if not folder.is_relative_to(self.root)]
         #: Jobs for this tree are this one, with fields replaced.
         self.job = Job(
             root=self.root,
@@ -58,7 +63,8 @@ class Tree:
             commit=commit,
             matrix=self.matrix,
             settings=self.suites,
-            import_roots=sorted(os.path.relpath(folder, self.root) for folder in folders),
+            repository=str(repository.top),
+            import_roots=roots,
             suites=list(self.suites),
             variants=self.variants,
             fail_fast=False,
