@@ -109,9 +109,14 @@ def _size(message: str) -> ErrorSize | None:
 
 
 def _magnitudes(values: str) -> list[str]:
-    """The largest size, the mean size, and the share of NaN and infinity if there is any."""
+    """The largest size, the mean size, and the share of NaN and infinity if there is any.
+
+    Flags give the odds of True, which also move far when few wrong ones turn into many.
+    """
     whole = re.sub(r"[^\s,\[\]]*\.\.\.[^\s,\[\]]*", " ", values)  # not what was cut in two
-    whole = whole.replace("True", "1").replace("False", "0")
+    true, false = whole.count("True"), whole.count("False")
+    if true or false:
+        return [f"{(true + 0.5) / (false + 0.5):e}"]
     sizes = [float(number) for number in re.findall(_DECIMAL, whole)]
     odd = len(re.findall("nan|inf", whole))
     figures = [max(sizes, default=0.0), sum(sizes) / (len(sizes) or 1)]
