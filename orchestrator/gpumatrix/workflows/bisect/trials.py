@@ -11,6 +11,7 @@ from gpumatrix.analysis.compare import summary
 from gpumatrix.analysis.timing_rounds import Benchmark, describe
 from gpumatrix.engine import Job, Session
 from gpumatrix.engine.git import GitError
+from gpumatrix.errors import UsageError
 from gpumatrix.model import Incident, IncidentKind, Outcome, Result, ResultKey, Verdict
 from gpumatrix.model.bisections import Mark, Symptom
 from gpumatrix.model.findings import Speed
@@ -54,6 +55,8 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
             return self._time(commit, cases)
         except GitError as error:
             return [Trial(Mark.SKIP, first_line(error.message))] * len(cases)
+        except UsageError as error:  # that commit's matrix asks for something that is not here
+            return [f"at commit {commit[:10]}, {first_line(error.message)}"] * len(cases)
 
     def _job(self, commit: str, keys: Iterable[ResultKey]) -> Job:
         if commit in self._trees:
