@@ -99,6 +99,7 @@ def test_each_module_of_a_worker_loads(version):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.all_plugins  # the other nodes ask for xdist, which these interpreters lack
 def test_the_oldest_and_the_newest_python_run_a_suite(joined):
     variants = {f"py{version}": {"python": other_python(version)} for version in VERSIONS}
     rule = {"id": "old", "tests": "*syntax", "when": {"python": "<3.12"}, "expect": "fail"}
