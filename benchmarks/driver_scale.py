@@ -57,6 +57,8 @@ class SimulatedPool:
                 yield m.Leased(device, ticket)
             case m.Inspect():
                 yield m.Inspected(command.device, None)
+            case m.Prepare(worker):
+                yield m.Recorded(worker, ())
             case m.Start(worker, role=m.Role.CONTROLLER):
                 yield m.Told(worker, controller.Opened(listens=False, coverage=None))
             case m.Start():
