@@ -25,3 +25,6 @@ COMPILE_AHEAD = "before"
 LONGEST_COMPILE_WAIT = 900.0
 KERNEL_CACHE_SIZE = "20G"
 SAVED_KERNELS = "1G"
+
+#: New objects between two passes of Python's collector. A driver makes many, and few cycles.
+GC_THRESHOLD = 100_000

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
+from gpumatrix import defaults
 from gpumatrix.errors import GpumatrixError, UsageError
 from gpumatrix.pool import LEAVING_THREAD
 
@@ -102,7 +103,7 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)  # imports and results make many objects, and few cycles
+    gc.set_threshold(defaults.GC_THRESHOLD)
     # Typer would mix what follows "--" with the paths.
     end = arguments.index("--") if "--" in arguments else len(arguments)
     if not arguments or arguments[0] not in _TAKE_PYTEST_ARGUMENTS:

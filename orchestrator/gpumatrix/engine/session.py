@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import logging
 import time
 from collections.abc import Collection, Mapping
@@ -20,7 +21,6 @@ from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.compiling import checked_mode
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.input_recorder import with_reuse_settings
-from gpumatrix.engine.job_runner import JobRunner
 from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.owners import record_owners
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
@@ -28,8 +28,6 @@ from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
 from gpumatrix.engine.pytest_reports import write_reports
 from gpumatrix.engine.request import Job, Request
-from gpumatrix.engine.reuse_check import check_reuse
-from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.run_log import RunLog
 from gpumatrix.engine.settings import JobSettings
 from gpumatrix.engine.sharding import Sharding
@@ -47,6 +45,8 @@ from gpumatrix.node.process.source import import_roots, within
 from gpumatrix.pool.opening import Pool
 
 if TYPE_CHECKING:
+    from gpumatrix.engine.job_runner import JobRunner
+    from gpumatrix.engine.rule_policy import RulePolicy
     from gpumatrix.store import Store
 
 _log = logging.getLogger(__name__)
@@ -69,6 +69,7 @@ class Session:
     """An open pool and store, as a context manager. Jobs run in it one after another.
 
     Making one checks the request and raises ``UsageError``; nothing starts until it is entered.
+    While it is open, Python's garbage collector runs less often.
     """
 
     store: Store
@@ -90,14 +91,13 @@ class Session:
         self._watches: dict[Path, TreeWatch] = {}
         self._own_runs: set[int] = set()
         self._cleanup = contextlib.ExitStack()
-        self._runner = JobRunner(
-            request, self.matrix, self.suites, self._state, self.sharding, lambda: self.snapshot
-        )
         self._run_log = RunLog()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             stack.enter_context(on_stop_signal(raise_interrupt))
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(defaults.GC_THRESHOLD)
             self._open_log(stack)
             pool = Pool(self.request.address, self._plan.simulate)
             stack.callback(self._close, pool)
@@ -182,6 +182,8 @@ class Session:
             if job.kind is not RunKind.PROBE:
                 record_owners(self.store, sink.run.id, self.request.root, policy.rootdirs)
             if self.request.record_inputs and job.kind is RunKind.RUN:
+                from gpumatrix.engine.reuse_check import check_reuse
+
                 found = check_reuse(self.store, sink.run, self.request, self.suites, self.snapshot)
                 self.store.add_incidents(sink.run.id, list(found))
             interrupted, shared = self._state.interrupted, self.sharding.shared
@@ -229,6 +231,14 @@ class Session:
             registry = self._state.registry
             for node in {device.node for device in registry}:
                 registry.nodes[node].send([m.Forget(source.root)])
+
+    @functools.cached_property
+    def _runner(self) -> JobRunner:
+        """Made on first use, so that its imports overlap with Ray's start."""
+        from gpumatrix.engine.job_runner import JobRunner
+
+        given = self.request, self.matrix, self.suites, self._state, self.sharding
+        return JobRunner(*given, lambda: self.snapshot)
 
     def _open_log(self, stack: contextlib.ExitStack) -> None:
         stack.enter_context(self._run_log)

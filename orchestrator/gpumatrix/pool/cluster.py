@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -20,11 +21,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import gpumatrix
 from gpumatrix.errors import PoolError
-from gpumatrix.pool import LEAVING_THREAD, actor, ray_release, shipping
+from gpumatrix.pool import LEAVING_THREAD, actor, shipping
 from gpumatrix.pool.demand import Demand
 from gpumatrix.pool.events import PoolEvent
 from gpumatrix.pool.link import Link
 from gpumatrix.pool.private import NAME_LABEL
+from gpumatrix.pool.ray_release import RayRelease
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +57,8 @@ class Cluster:
         self._actor_class: Any = ray.remote(actor.AgentActor)
         self._private, self._environ, self._tell = private, dict(environ), tell
         home = str(Path(gpumatrix.__file__).parent.parent)
-        self._code = shipping.own_code() if private is None else home
+        # It is packed while Ray starts the first agent's process.
+        self._code = functools.cache(shipping.own_code) if private is None else lambda: home
         self._rank = (-priority, time.time_ns())
         self._silence = float(os.environ.get("GPUMATRIX_NODE_TIMEOUT") or 30)
         self._trees: dict[str, shipping.Tree] = {}
@@ -66,6 +69,7 @@ class Cluster:
         self._demand = Demand()
         self._closing = threading.Event()
         self._look()
+        self._code()  # a failure shows here even if no node has come yet
         self._watcher = threading.Thread(target=self._watch, daemon=True, name="nodes")
         self._watcher.start()
 
@@ -170,7 +174,7 @@ class Cluster:
         overrides = dict((self._private or {}).get(name, {}))
         gpus = int(info["Resources"].get("GPU", 0))
         folder, orphaned_after = _folder_on(info), 2 * self._silence
-        boot = (self._code, folder, name, environ, overrides, self._rank, gpus, orphaned_after)
+        boot = (self._code(), folder, name, environ, overrides, self._rank, gpus, orphaned_after)
         self._links[node] = Link(name, handle, boot, self._trees, self._silence, self._tell)
 
 
@@ -188,7 +192,7 @@ def _folder_on(node: dict[str, Any]) -> str:
 def _connect(address: str) -> None:
     if ray.is_initialized():
         raise PoolError("this process is already connected to Ray", "call ray.shutdown() first")
-    release = ray_release.installed()
+    release = RayRelease.parse(ray.__version__)
     _log.info("joining Ray %s at %s", ray.__version__, address)
     if os.environ.get("RAY_AUTH_MODE") == "token" and not release.has_tokens:
         warning = f"Ray {release} checks no token: whoever reaches {address} can run code there"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from importlib import metadata
 from typing import Any, NamedTuple
 
 
@@ -12,6 +11,11 @@ class RayRelease(NamedTuple):
 
     major: int
     minor: int
+
+    @classmethod
+    def parse(cls, version: str) -> RayRelease:
+        major, minor = version.split(".")[:2]
+        return cls(int(major), int(minor))
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
@@ -37,5 +41,6 @@ class RayRelease(NamedTuple):
 @functools.cache
 def installed() -> RayRelease:
     """The release in this Python's environment, found without the cost of importing it."""
-    major, minor = metadata.version("ray").split(".")[:2]
-    return RayRelease(int(major), int(minor))
+    from importlib import metadata
+
+    return RayRelease.parse(metadata.version("ray"))
