@@ -7,19 +7,42 @@ that worker finds its devices, why it was started, and how it ended.
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 
-from gpumatrix.model import Incident
+from gpumatrix.model import BAD_OUTCOMES, Incident
 from gpumatrix.model import messages as m
 from gpumatrix.scheduler import state
 
 _log = logging.getLogger(__name__)
 
 
-def log_output(output: state.Output) -> None:
+def log_outputs(outputs: Iterable[state.Output]) -> None:
+    """Batches that follow each other share a record: making one costs as much as scheduling one."""
+    batches: list[str] = []
+    for output in outputs:
+        if isinstance(output, m.Assign):
+            if tests := output.tests:
+                ids = " ".join([test for test, _ in tests])
+                given = f"{len(tests)} ({output.reason})"
+                batches.append(f"worker {output.worker} is given {given}: {ids}")
+        elif not isinstance(output, state.Settled) or _is_notable(output):
+            _log_batches(batches)
+            _log_output(output)
+    _log_batches(batches)
+
+
+def _is_notable(settled: state.Settled) -> bool:
+    return len(settled.attempts) != 1 or settled.outcome in BAD_OUTCOMES
+
+
+def _log_batches(lines: list[str]) -> None:
+    if lines:
+        _log.debug("%s", "\n".join(lines))
+        lines.clear()
+
+
+def _log_output(output: state.Output) -> None:
     match output:
-        case m.Assign(worker, tests, reason) if tests:
-            ids = " ".join([test for test, _ in tests])
-            _log.debug("worker %d is given %d (%s): %s", worker, len(tests), reason, ids)
         case state.Settled():
             tried = "; ".join(
                 f"{a.outcome} on {a.device}"

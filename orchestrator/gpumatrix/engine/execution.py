@@ -15,7 +15,7 @@ from gpumatrix.engine.autoscaling import Autoscaling
 from gpumatrix.engine.check_budget import CheckBudget
 from gpumatrix.engine.compiling import Compiling
 from gpumatrix.engine.controllers import Controllers, Scope
-from gpumatrix.engine.decisions import log_event, log_output
+from gpumatrix.engine.decisions import log_event, log_outputs
 from gpumatrix.engine.device_time import DeviceTimeTracker
 from gpumatrix.engine.fingerprinting import Fingerprinter
 from gpumatrix.engine.launches import Launches
@@ -28,7 +28,7 @@ from gpumatrix.engine.result_buffer import ResultBuffer
 from gpumatrix.engine.rule_policy import RulePolicy
 from gpumatrix.engine.sinks import Sink, SoFar, StoreSink
 from gpumatrix.errors import UsageError
-from gpumatrix.model import BAD_OUTCOMES, Device, Incident, IncidentKind, Target, Verdict
+from gpumatrix.model import Device, Incident, IncidentKind, Target, Verdict
 from gpumatrix.model import messages as m
 from gpumatrix.model.controller import LastStep
 from gpumatrix.pool.events import NodeDown
@@ -270,14 +270,12 @@ class Execution:
 
     def _carry_out(self) -> None:
         settled = []
-        for output in self._scheduler.advance(self._now):
+        outputs = self._scheduler.advance(self._now)
+        log_outputs(outputs)
+        for output in outputs:
             if isinstance(output, state.Settled):
                 settled.append(output)
-                if len(output.attempts) != 1 or output.outcome in BAD_OUTCOMES:
-                    log_output(output)
-                continue
-            log_output(output)
-            if isinstance(output, Incident):
+            elif isinstance(output, Incident):
                 self._buffer.tell(output)
             elif isinstance(output, state.Refused):
                 self._refusals.append(output)
