@@ -21,12 +21,10 @@ from gpumatrix.engine.closing import abandon_run, close_run
 from gpumatrix.engine.compiling import checked_mode
 from gpumatrix.engine.device_registry import DeviceRegistry
 from gpumatrix.engine.input_recorder import with_reuse_settings
-from gpumatrix.engine.launches import Launches
 from gpumatrix.engine.owners import record_owners
 from gpumatrix.engine.plan import DEFAULT_SUITE, make_plan
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.progress import Progress
-from gpumatrix.engine.pytest_reports import write_reports
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.engine.run_log import RunLog
 from gpumatrix.engine.settings import JobSettings
@@ -205,6 +203,8 @@ class Session:
 
     def launches(self, job: Job) -> list[tuple[m.Launch, Device]]:
         """How each of a job's targets would be started, on each node and kind of card."""
+        from gpumatrix.engine.launches import Launches
+
         targets, registry = self._targets(job), self._state.registry
         settings = self._settings(job, targets)
         launches = Launches(self.request, job, settings, self._source(job), registry)
@@ -214,6 +214,8 @@ class Session:
 
     def restore_reports(self) -> None:
         """Put back the report files of the last stored job, where later jobs' plugins wrote."""
+        from gpumatrix.engine.pytest_reports import write_reports
+
         write_reports(self._runner.reports, self.request.root)
 
     def note_edits(self, run: Run) -> Run:
