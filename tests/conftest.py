@@ -13,6 +13,8 @@ from tests.tiers import (  # noqa: F401
     pytest_runtest_protocol,
 )
 
+pytest.register_assert_rewrite("tests.report.real")
+
 
 @pytest.fixture
 def project(tmp_path):

@@ -8,12 +8,9 @@ import importlib
 import pkgutil
 from pathlib import Path
 
-import pytest
-
 PACKAGE = "tests.report.real"
 
 for _found in pkgutil.iter_modules([str(Path(__file__).with_name("real"))]):
-    pytest.register_assert_rewrite(f"{PACKAGE}.{_found.name}")
     _module = importlib.import_module(f"{PACKAGE}.{_found.name}")
     for _name, _value in vars(_module).items():
         if callable(_value) and getattr(_value, "__module__", None) == _module.__name__:

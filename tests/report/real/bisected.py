@@ -46,3 +46,6 @@ def test_a_regression_shows_the_commit_that_slowed_it(scene, reader_of, store):
     reader.click(".folds a", BENCHMARK)
     assert reader.text("#changes .bisected") == f"Slowed by {named}"
     assert f"+20.0% {named[:7]}" in reader.find(".chart").get_attribute("data-chart")
+    reader.show("phone-light")
+    commit = reader.find("#changes .bisected").rect
+    assert commit["x"] + commit["width"] <= 390

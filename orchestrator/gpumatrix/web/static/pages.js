@@ -245,7 +245,8 @@ for (const input of document.querySelectorAll("[data-filters]")) {
 }
 
 // On a narrow screen these tables' rows wrap, so that no failure hides beyond the edge.
-for (const table of document.querySelectorAll("table:is(#grid, #tests, #runs, #benchmarks, #sides, #comparisons, #timeline)")) {
+const WRAPPED = "#grid, #tests, #runs, #benchmarks, #sides, #comparisons, #timeline, #changes, #accepted, #means";
+for (const table of document.querySelectorAll(`table:is(${WRAPPED})`)) {
   const labels = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
   for (const row of table.tBodies[0].rows) {
     for (const cell of row.querySelectorAll("td + *, th + *, .pick")) cell.dataset.label = labels[cell.cellIndex];
