@@ -1,4 +1,4 @@
-"""The commits that a nightly has bisected. Real trials are in ``tests/bisect``."""
+"""The commits that a nightly has bisected. `_bisect` gives the trials' answers itself."""
 
 from gpumatrix.engine.git import git
 from gpumatrix.model.bisections import Mark
@@ -21,6 +21,13 @@ def _bisect(scene, store, run_id, culprit):
     nightly = Nightly(store, repository, store.run(run_id))
     nightly.search(attempt, lambda: 600, lambda *_: None)
     return f"{first_bad[:10]} {culprit} (test)"
+
+
+def test_the_first_page_names_the_commit_that_a_real_bisection_found(scene, reader_of, tmp_path):
+    location, project = scene.copy(tmp_path / "store"), scene.project
+    ran = project.run(*project.options, "--run", NIGHTLY, "--store", location, command="bisect")
+    named = f"{scene.commits['Round faster'][:10]} Round faster (test)"
+    assert f"Broken by {named}" in reader_of(location).open(run=NIGHTLY).texts(".bisected"), ran
 
 
 def test_a_failure_shows_the_commit_that_broke_it(scene, reader_of, tmp_path):
