@@ -84,7 +84,7 @@ class CodeChange:
         if reshaped and not short.startswith("test") and not (old and new and new.is_kernel):
             effects.of_reflection(self._path, cause)
         if reshaped and old and new and not (new.is_kernel or short.startswith("test")):
-            effects.of_signature(self._path, cause)
+            effects.of_signature(cause)
         # A class behaves otherwise with other methods, and an import of what is gone fails.
         is_member = not short.startswith("test") and (versions[0].is_method or old)
         # A fixture can override one that tests use without naming it.

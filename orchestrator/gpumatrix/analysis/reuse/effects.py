@@ -93,9 +93,9 @@ class Effects:
         """A module has other functions or signatures, which code may find without naming them."""
         self._later(self._of_reflection, path, cause._replace(from_the_start=False))
 
-    def of_signature(self, path: str, cause: Cause) -> None:
+    def of_signature(self, cause: Cause) -> None:
         """Code may read the signature or the docstring of a function that it is handed."""
-        self._later(self._of_signature, path, cause._replace(from_the_start=False))
+        self._later(self._of_mentions, READS_SIGNATURES, cause._replace(from_the_start=False))
 
     def of_state(self, function: Function, writes: Iterable[Write], cause: Cause) -> None:
         """The code that may read what a function writes."""
@@ -158,11 +158,11 @@ class Effects:
                 if project.inputs_of(function) and function.is_reflective:
                     self.of_function(function, cause)
 
-    def _of_signature(self, path: str, cause: Cause) -> None:
+    def _of_mentions(self, words: frozenset[str], cause: Cause) -> None:
         project = self._project
-        for each in sorted({f for word in READS_SIGNATURES for f in project.files_with(word)}):
+        for each in sorted({f for word in words for f in project.files_with(word)}):
             for function in self._functions_in(each):
-                if project.inputs_of(function) and function.mentions & READS_SIGNATURES:
+                if project.inputs_of(function) and function.mentions & words:
                     self.of_function(function, cause)
 
     def _of_importers(self, function: Function, cause: Cause) -> None:
