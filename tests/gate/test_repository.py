@@ -39,8 +39,8 @@ def test_reading_and_exporting_write_nothing(repo, tmp_path):
 
 
 def test_an_exported_link_leads_to_the_commits_own_file_or_out_of_the_repository(repo, tmp_path):
-    (tmp_path / "shared").write_text("outside")
-    targets = {"absolute": repo.path / "a.py", "relative": "../a.py", "out": "../../shared"}
+    (tmp_path / "outside.txt").write_text("outside")
+    targets = {"absolute": repo.path / "a.py", "relative": "../a.py", "out": "../../outside.txt"}
     for name, target in targets.items():
         (repo.path / "d" / name).symlink_to(target)
     commit = repo.commit({})
