@@ -116,6 +116,7 @@ class Benchmark:
             case "ahead":
                 self._ours(name, "ahead", "first", *first)
             case "recording":
+                self._ours("warming up", "first", "first", *first, "--record-inputs")
                 self._ours("warm first", "first", "first", *first)
                 self._ours("warm first, recording", "first", "first", *first, "--record-inputs")
             case "full":

@@ -14,6 +14,7 @@ from gpumatrix.model.messages import ImportScope, Source
 from gpumatrix.model.secrets import Secrets
 from gpumatrix.node.agent.import_records import ImportRecord
 from gpumatrix.node.process.wire import Import, Imported
+from tests.gate.projects import GitProject
 from tests.projects import clean_environment
 
 LIBRARIES = {
@@ -286,3 +287,26 @@ def test_a_run_imports_before_its_lease_and_a_changed_conftest_gets_a_cold_verdi
     outcome, _, log = run()
     assert outcome == "failed"
     assert "torch is imported with another TORCH_MODE" in log
+
+
+@pytest.mark.slow
+def test_what_a_library_reads_while_it_is_imported_ahead_is_recorded(joined):
+    suite = "{paths: [test_a.py], env: {PYTHONPATH: site-packages}}"
+    repo = GitProject(joined)
+    repo.commit(
+        {
+            "hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}",
+            "site-packages/torch/__init__.py": "MODE = open('mode.txt').read().strip()",
+            "mode.txt": "old",
+            "unread.txt": "old",
+            "test_a.py": "import torch\ndef test_a(): assert torch.MODE == 'old'",
+        }
+    )
+    options = "--hardware=B200", "--workers-per-device=1", "--retries=0"
+    joined.run(*options)
+    assert "imported ahead for" in joined.run(*options, "--record-inputs", "-v").err
+    gate = "--reuse", *options[1:]
+    joined.write({"unread.txt": "newer"})
+    assert repo.gate(*gate, hardware="B200").result("test_a")["reused"] is not None
+    joined.write({"mode.txt": "newer"})
+    assert repo.gate(*gate, hardware="B200").outcomes()["test_a"] == "failed"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from gpumatrix.engine.pool_state import PoolState
 from gpumatrix.engine.recorders import JobContext
-from gpumatrix.model import Device, RunKind, Target
+from gpumatrix.model import Device, Target
 from gpumatrix.model import messages as m
 
 # A node without a record answers at once, and is not worth a word.
@@ -43,9 +43,11 @@ class Importing:
             for one in launches
             if not (one.source.build or one.launcher or one.command or one.check)
         ]
+        records = self._context.records_inputs
         for launch in plain[: node.inventory.cores]:
             self._awaited[ticket := next(self._pool.ids)] = place
-            node.send([m.Prepare(ticket, launch, device.id, imports=self._scope(launch.target))])
+            scope = self._scope(launch.target)
+            node.send([m.Prepare(ticket, launch, device.id, imports=scope, observed=records)])
 
     def is_awaited(self, device: Device) -> bool:
         return (device.node, device.hardware) in self._awaited.values()
@@ -62,12 +64,10 @@ class Importing:
         self._awaited = {n: place for n, place in self._awaited.items() if place[0] != node}
 
     def _may_start_warm(self, target: Target) -> bool:
-        """A run that records has to see what libraries read as they are imported."""
         context, job = self._context, self._context.job
-        records = context.request.record_inputs and job.kind is RunKind.RUN
         timed = job.exclusive or context.suites[target.suite].kind == "benchmark"
         idle = target in job.reuse and job.reuse[target].is_whole
-        return not (records or timed or idle or target.hardware == "cpu")
+        return not (timed or idle or target.hardware == "cpu")
 
     def _scope(self, target: Target) -> m.ImportScope:
         job = self._context.job

@@ -10,7 +10,7 @@ from gpumatrix.engine.recorders import JobContext, Recorder
 from gpumatrix.engine.request import Request
 from gpumatrix.engine.snapshot import Snapshot
 from gpumatrix.matrix import Matrix, Profile, Suite
-from gpumatrix.model import Device, Incident, IncidentKind, RunKind, Target
+from gpumatrix.model import Device, Incident, IncidentKind, Target
 from gpumatrix.model import messages as m
 from gpumatrix.model.checks import CHECK_NAMES
 from gpumatrix.model.controller import NeedsAllTests
@@ -54,8 +54,7 @@ class InputRecorder(Recorder):
 
     def __init__(self, context: JobContext, snapshot: Callable[[], Snapshot]) -> None:
         self._context, self._snapshot = context, snapshot
-        wanted = context.request.record_inputs and context.job.kind is RunKind.RUN
-        self._is_on = bool(wanted) and context.run_id is not None
+        self._is_on = context.records_inputs
         self._recordings: dict[Target, Recording] = {}
         self._of_worker: dict[int, Recording] = {}
         self._indivisible: set[Target] = set()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpumatrix.engine.progress import Progress
 from gpumatrix.engine.request import Job, Request
 from gpumatrix.matrix import Suite
-from gpumatrix.model import Device, Incident, IncidentKind
+from gpumatrix.model import Device, Incident, IncidentKind, RunKind
 from gpumatrix.model.kernels import Unsupported
 from gpumatrix.model.messages import Event, Launch, Start
 
@@ -29,6 +29,11 @@ class JobContext:
     simulated: bool
     tell: Callable[[Incident], None]
     show: Callable[[str], None] = Progress().printed  # what tests print, in a live run
+
+    @property
+    def records_inputs(self) -> bool:
+        wanted = self.request.record_inputs and self.job.kind is RunKind.RUN
+        return bool(wanted) and self.run_id is not None
 
 
 class Recorder:

@@ -174,6 +174,7 @@ class Prepare(NamedTuple):
     device: str
     paths: tuple[str, ...] = ()  # outside the project: their states are wanted
     imports: ImportScope | None = None  # instead: let the fork server import ahead
+    observed: bool = False  # and note the inputs of those imports
 
 
 Command = (

@@ -286,7 +286,7 @@ class Agent:
             answer = await asyncio.to_thread(surroundings_of, self.host, command)
         else:
             warming = self._server(launch, self._cards([command.device]))
-            await asyncio.to_thread(warming.import_ahead, launch, command.imports)
+            await asyncio.to_thread(warming.import_ahead, launch, command.imports, command.observed)
         self._emit(m.Recorded(command.worker, (answer,)))
 
     async def _launch_ranks(self, spawn: Spawn) -> m.Exited:

@@ -27,13 +27,13 @@ class Warming:
         self._host, self._in_order = host, in_order
         self._imported: list[tuple[m.Launch, Imported]] = []
 
-    def import_ahead(self, launch: m.Launch, scope: m.ImportScope) -> None:
+    def import_ahead(self, launch: m.Launch, scope: m.ImportScope, observed: bool) -> None:
         """Blocks until it is done. It does nothing once the server has been started."""
         record = ImportRecord(self._host, launch)
         if (imports := record.read(scope)) is None or self.server.is_started:
             return
         self.guess = record if imports.steps else None
-        if self.server.import_ahead(imports, launch.collect_timeout):
+        if self.server.import_ahead(imports._replace(observed=observed), launch.collect_timeout):
             names = ", ".join(step.module for step in imports.steps if "." not in step.module)
             _log.info("imported ahead for %s: %s", launch.target, names or "no library")
         else:

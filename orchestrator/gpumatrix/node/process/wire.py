@@ -68,6 +68,7 @@ class ImportAhead(NamedTuple):
     files: tuple[str, ...]
     exact: bool  # whether a worker has to take every step
     project: str  # the user's checkout
+    observed: bool = False  # the workers will record their inputs
 
 
 class ProcessStarted(NamedTuple):

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import importlib
 import logging
+import operator
 import os
 import signal
 import sys
@@ -71,6 +72,7 @@ class EarlyImports:
         self._folders: set[str] = set()  # of sys.path, which shadow nothing that was looked for
         self._hidden: dict[str, int] = {}  # for each module, its step
         self._shown = 0  # steps
+        self._unpatched: dict[str, list[object]] = {}  # what each module held when last checked
 
     def load(self, command: ImportAhead, on_harmless: Callable[[str], None]) -> bool:
         """False if this process can no longer be forked safely. It runs none of the project."""
@@ -211,6 +213,10 @@ class EarlyImports:
         """A cold import would take what the project has put in place of a library's function."""
         shown = (item for step in self._steps[: self._shown] for item in step.modules.items())
         for name, module in (item for item in shown if item[0].count(".") <= _PUBLIC_DEPTH):
+            values, before = list(vars(module).values()), self._unpatched.get(name, ())
+            if len(values) == len(before) and all(map(operator.is_, values, before)):
+                continue
+            self._unpatched[name] = values
             for key, value in vars(module).items():
                 if (
                     self._is_own(value.__code__.co_filename)

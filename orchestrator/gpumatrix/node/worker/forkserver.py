@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from gpumatrix.node.process import process_guard, reaper
 from gpumatrix.node.process.wire import Channel, ImportAhead, Preload, Spawn
-from gpumatrix.node.worker import bytecode, early_imports, installation, preload
+from gpumatrix.node.worker import bytecode, early_imports, inputs, installation, preload
 
 #: The exit status of a server whose imports have made it unfit to fork.
 UNFIT = 75
@@ -65,6 +65,8 @@ def _serve(agent: Channel, on_harmless: Callable[[str], None]) -> tuple[Spawn, l
         except (EOFError, ConnectionError):
             os._exit(0)
         if isinstance(message, ImportAhead):
+            if message.observed:
+                inputs.observe_ahead()
             if not early_imports.OF_PROCESS.load(message, on_harmless):
                 os._exit(UNFIT)
             os.write(fds[0], b".")

@@ -52,7 +52,7 @@ from gpumatrix.node.worker.collection import Collection
 from gpumatrix.node.worker.controller import listeners
 from gpumatrix.node.worker.controller import session as controller
 from gpumatrix.node.worker.controller.link import ControllerLink
-from gpumatrix.node.worker.inputs import input_plugins
+from gpumatrix.node.worker.inputs import input_plugins, stop_unless_recording
 from gpumatrix.node.worker.redirect import Redirect
 from gpumatrix.node.worker.repetition import tear_down_between_repeats
 from gpumatrix.node.worker.sanitized import under_sanitizer
@@ -80,6 +80,7 @@ _NOT_COLLECTED = (
 
 def run(spawn: Spawn, channel: int, tokens: int, more: Sequence[object] = ()) -> int:
     """Gives the exit status. ``more`` holds further pytest plugins."""
+    stop_unless_recording(spawn)
     os.environ.update(spawn.env)
     os.set_inheritable(tokens, False)
     spawn = under_sanitizer(spawn, channel, tokens)

@@ -27,11 +27,12 @@ _FOR_ALL = ""  # stands for a writer whose files all later tests are known to de
 
 
 class Accesses:
-    """Hooks that last as long as the process. ``temporary`` is pytest's folder for it."""
+    """Hooks that last as long as the process."""
 
-    def __init__(self, trace: Trace, temporary: str) -> None:
+    def __init__(self, trace: Trace) -> None:
         self._trace, self._origins = trace, trace.origins
-        self._own, self._shared = f"{temporary}/", f"{os.path.dirname(temporary)}/"
+        self._own = self._shared = "//"  # no normal path starts so
+        self._is_stopped = False
         #: The test that is running; empty during collection and in wider fixtures.
         self.writer = _FOR_ALL
         self._written: dict[str, str] = {}
@@ -63,6 +64,17 @@ class Accesses:
         # multiprocessing spawns through this function, without an event.
         spawner: Any = sys.modules.get("_posixsubprocess")
         spawner.fork_exec = self._observed(spawner.fork_exec, handlers["os.fork"])
+
+    def begin_session(self, temporary: str) -> None:
+        """``temporary`` is pytest's folder for this process."""
+        self._own, self._shared = f"{temporary}/", f"{os.path.dirname(temporary)}/"
+        sys.meta_path.remove(self)  # a finder that was added meanwhile would hide imports from it
+        sys.meta_path.insert(0, self)
+
+    def stop(self) -> None:
+        """Python cannot remove an audit hook, and libraries have kept the wrappers."""
+        self._is_stopped = True
+        sys.meta_path.remove(self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
@@ -109,7 +121,7 @@ class Accesses:
 
     def _handle(self, handler: Callable[..., None], arguments: tuple[object, ...]) -> None:
         local = self._trace.local
-        if local.busy:
+        if local.busy or self._is_stopped:
             return
         local.busy = True
         try:

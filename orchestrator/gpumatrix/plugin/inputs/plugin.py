@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess  # noqa: F401 - it binds what is about to be wrapped
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable
@@ -12,10 +11,7 @@ from typing import Any
 import pytest
 
 from gpumatrix.model.inputs import Input, InputKind, Observed
-from gpumatrix.plugin.inputs.accesses import Accesses
-from gpumatrix.plugin.inputs.calls import Calls
-from gpumatrix.plugin.inputs.origins import Origins
-from gpumatrix.plugin.inputs.trace import Trace
+from gpumatrix.plugin.inputs.observer import Observer
 from gpumatrix.plugin.marks import is_benchmark
 from gpumatrix.text import printable
 
@@ -27,7 +23,8 @@ class InputsPlugin:
     """Observes from its making on, so it is made before pytest starts.
 
     ``post`` is given an ``Observed`` after collection and after each test. ``temporary`` is
-    pytest's folder for this process, and ``cache`` is gpumatrix's.
+    pytest's folder for this process, and ``cache`` is gpumatrix's. ``observer`` is one that a fork
+    server has started.
     """
 
     def __init__(
@@ -38,11 +35,15 @@ class InputsPlugin:
         *,
         cache: str = "",
         worker: int = 0,
+        observer: Observer | None = None,
     ) -> None:
         self._post, self._worker = post, worker
         scratch = [os.path.dirname(temporary), cache, *(os.environ.get(n, "") for n in _CACHES)]
-        self._trace = Trace(Origins(root, scratch))
-        self._calls, self._accesses = Calls(self._trace), Accesses(self._trace, temporary)
+        observer = observer or Observer(root)
+        self._trace, self._calls, self._accesses = observer.trace, observer.calls, observer.accesses
+        for folder in filter(None, scratch):
+            self._trace.origins.add_scratch(folder)
+        self._accesses.begin_session(temporary)
         # By a fixture's name, and by the start of the ids that can see it.
         self._of_fixtures: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         # By the same two: the tests that have used a wider fixture since it was set up.
@@ -50,8 +51,6 @@ class InputsPlugin:
         self._before_teardown: dict[object, set[int]] = {}
         self._torn_down: list[tuple[list[str], set[int]]] = []
         self._note_earlier_imports()
-        self._accesses.start()
-        self._calls.start()
 
     def pytest_collection_finish(self) -> None:
         self._report(None)
