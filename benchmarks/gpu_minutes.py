@@ -61,6 +61,24 @@ def first_that_fits(self, kwargs):
 Autotuner.prune_configs = first_that_fits
 Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]
 """
+# A test that leaves a variable set changes the cache keys of whichever tests its worker takes next.
+# So that a warm cache is really warm, each test starts with the variables that it had when cold.
+_SAME_VARIABLES = """
+import hashlib, json, os, pathlib
+
+def pytest_runtest_logstart(nodeid):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        name = hashlib.sha256(nodeid.encode()).hexdigest()
+        file = pathlib.Path(os.environ["GPUMATRIX_CACHE"], "variables", name)
+        now = {name: text for name, text in os.environ.items() if name.startswith("TRITON_")}
+        if file.exists():
+            for name in now:
+                del os.environ[name]
+            os.environ.update(json.loads(file.read_text()))
+        else:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(now))
+"""
 _NEEDS = {"ahead": "first", "recording": "first", "warm": "shipped"}
 _NEEDS |= {"recorded": "full", "gates": "full"}
 
@@ -88,6 +106,7 @@ class Benchmark:
         self._work.mkdir(parents=True, exist_ok=True)
         (self._work / "record_outcomes.py").write_text(OUTCOME_RECORDER)
         (self._work / "pin_configs.py").write_text(_PIN)
+        (self._work / "same_variables.py").write_text(_SAME_VARIABLES)
         self._file = self._work / "figures.json"
         self.figures = json.loads(self._file.read_text()) if self._file.exists() else {}
         self._env = os.environ | {
@@ -158,7 +177,7 @@ class Benchmark:
     def _xdist(self, name: str, cache: str, *more: str) -> None:
         options, record = self._options, self._work / "outcomes.json"
         command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "record_outcomes", *more]
-        command += ["-p", "no:cacheprovider", "-p", "no:gpumatrix"]
+        command += ["-p", "same_variables", "-p", "no:cacheprovider", "-p", "no:gpumatrix"]
         command += ["-n", options.workers, "--dist=worksteal"]
         record.write_text("{}")
         env = self._caches(cache) | {"OUTCOMES": str(record)}

@@ -30,6 +30,22 @@ warnings.warn("said once", ImportWarning); warnings.simplefilter("ignore", Impor
 """,
     "torch/extra.py": "import vision",
     "torch/threads.py": "import threading; threading.Timer(0.1, int).start()",
+    "torch/_C.py": """
+import os
+def _cuda_getDeviceCount():
+    from torch import cuda
+    cuda.STARTED = True
+    return int(os.environ["CARDS"])
+""",
+    "torch/cuda.py": """
+import os, torch._C
+STARTED = False
+def is_initialized(): return STARTED
+def is_available(): return torch._C._cuda_getDeviceCount() > 0
+def device_count(): return int(os.environ["CARDS"])
+""",
+    "torch/asks.py": "import torch.cuda; HAS_GPU = torch.cuda.is_available()",
+    "torch/counts.py": "import torch.cuda; torch._C._cuda_getDeviceCount()",
     "vision.py": "import torch",
     "helper.py": "",
     "transformers/__init__.py": """
@@ -166,6 +182,20 @@ def test_where_no_import_has_changed_a_process_may_need_only_some(served):
 
 def test_bytecode_is_written_unless_it_would_hide_a_warning(served):
     assert [file.name.split(".")[0] for file in served.project.rglob("*.pyc")] == ["sound"]
+
+
+@pytest.mark.parametrize("cards", ["0", "2"])
+def test_a_library_may_ask_whether_there_is_a_gpu_but_not_open_it(tmp_path, cards):
+    steps = [(name, {"CARDS": cards}) for name in ("torch", "torch.cuda", "torch.asks")]
+    code = f"""import os; os.environ["CARDS"] = "{cards}"
+import torch; del os.environ["SET_BY_TORCH"]
+import torch.cuda, torch.asks
+assert torch.asks.HAS_GPU is {cards != "0"} and not torch.cuda.STARTED
+assert torch.cuda.is_available() is torch.asks.HAS_GPU and torch.cuda.STARTED"""
+    done = serve(tmp_path, steps, {"asks": (code, True)})
+    assert json.loads(done.stdout) == {"asks": "warm"}
+    done = serve(tmp_path, [*steps, ("torch.counts", {"CARDS": cards})])
+    assert done.stderr.strip() == "torch.counts now starts a thread or uses a device"
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from gpumatrix.model.messages import Logged
 from gpumatrix.node.process.wire import Channel, Import, ImportAhead
-from gpumatrix.node.worker import installation, native_libraries, preload
+from gpumatrix.node.worker import (
+    cuda_check,
+    installation,
+    kernel_sources,
+    native_libraries,
+    preload,
+)
 from gpumatrix.plugin.inputs.origins import Origins
 
 # Patches are looked for down to modules such as torch.nn.functional.
@@ -77,6 +83,7 @@ class EarlyImports:
     def load(self, command: ImportAhead, on_harmless: Callable[[str], None]) -> bool:
         """False if this process can no longer be forked safely. It runs none of the project."""
         _write_bytecode(command.files)
+        kernel_sources.find_ahead(command.files)
         if command.installation != installation.digest():
             return _refuse("the installed packages have changed")
         root = os.environ["PWD"]
@@ -298,7 +305,8 @@ def _effects_of(recorded: Import) -> _Effects:
         warnings.resetwarnings()
         warnings.simplefilter("always")
         ours = warnings.filters[0]
-        importlib.import_module(recorded.module)
+        with cuda_check.answered_elsewhere():
+            importlib.import_module(recorded.module)
         filters = list(warnings.filters)
     modules: dict[str, ModuleType] = {}
     for name, module in sorted(item for item in _modules().items() if item[0] not in earlier):

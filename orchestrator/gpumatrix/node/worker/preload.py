@@ -18,7 +18,7 @@ from importlib.machinery import SourceFileLoader
 from types import FrameType
 
 from gpumatrix.node.process.wire import Import, Imported, Preload
-from gpumatrix.node.worker import installation
+from gpumatrix.node.worker import cuda_check, installation
 from gpumatrix.plugin import torch_device
 
 _HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"})
@@ -110,7 +110,7 @@ def preload(imports: Sequence[Import], on_harmless: Callable[[str], None]) -> bo
             if spec is None or spec.origin != origin:
                 return False
         try:
-            with _environment(env):
+            with _environment(env), cuda_check.answered_elsewhere():
                 importlib.import_module(module)
         except Exception:  # some submodules exist only as their package's doing
             if "." not in module:

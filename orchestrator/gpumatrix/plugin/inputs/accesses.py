@@ -167,7 +167,10 @@ class Accesses:
             self._trace.note(Input(InputKind.UNSEEN, name=what), frame)
 
     def _met(self, kind: InputKind, given: Any, frame: FrameType) -> None:
-        path = abspath(os.fsdecode(given))
+        path = os.fsdecode(given)
+        if "-packages/" in path and "/.." not in path:
+            return  # most of all accesses, so it is worth not making them absolute
+        path = abspath(path)
         if "/__pycache__" in path or self._origins.is_installed(path):
             return
         nearest, trusted = self._actor(frame)
