@@ -12,6 +12,10 @@ import pytest
 import torch
 import triton
 
+@pytest.mark.parametrize("case", range(2))
+def test_without_kernels(case):
+    pass
+
 @pytest.fixture(scope="module")
 def shared():
     print("shared", file=(NOTES / "shared").open("a"))
@@ -79,6 +83,11 @@ def test_configs_names_the_wrong_config(ran):
 def test_cases_with_the_same_launches_share_their_reruns(ran, shared_project):
     assert shared_project.lines("runs") == ["0", "0", "0", "1", "2"]
     assert shared_project.lines("shared") == ["shared"]
+
+
+def test_cases_without_kernels_pass_and_do_not_count_as_checked(ran):
+    cases = [r for r in ran.results if "without_kernels" in r["test"] and r["variant"] == "configs"]
+    assert [(r["outcome"], r["properties"]) for r in cases] == [("passed", {})] * 2
 
 
 def test_a_kernel_whose_configs_cannot_be_chosen_is_named(ran):

@@ -60,7 +60,7 @@ class Configs(CheckPlugin):
             launched |= {kernel for kernel, _ in self.launches}
             if not sweep.runs:
                 case = (item.parent, getattr(item, "originalname", item.name), *self.launches)
-                twin = self._swept.get(case) if passed else None
+                twin = self._swept.get(case) if passed and self.launches else None
             decided = twin or not choices or (reports[-1].skipped and not sweep.runs)
             broken = bool(choices) and _is_broken(item)
             again = not (decided or broken) and sweep.goes_on(passed or reports[-1].skipped)
