@@ -15,6 +15,8 @@ DRIVER = """
         )
 
         def launcher_cls(self, source, metadata):
+            with (NOTES / "launchers").open("a") as file:
+                print("late" if hasattr(metadata, "name") else "early", file=file)
             return lambda *arguments: None
 
         def get_current_target(self):

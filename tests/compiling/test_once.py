@@ -22,6 +22,7 @@ def test_processes_make_each_thing_once_and_a_failure_frees_the_others(project):
     assert not run_together(project, "3").strip()
     assert project.lines("compiled") == ["shift 4"]
     assert sorted(project.lines("built")) == ["broken"] * 3 + ["launcher"]
+    assert project.lines("launchers") == ["early"] + ["late"] * 3
 
 
 def test_a_triton_whose_hooks_differ_is_named_and_left_alone(project):

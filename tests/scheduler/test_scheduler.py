@@ -144,3 +144,10 @@ def test_benchmarks_run_while_other_devices_test():
     world.add_node("gpu", 2, 2)
     starts = {begin.target.suite: when for when, begin in reversed(world.run().begun)}
     assert max(starts.values()) < 0.1
+
+
+def test_without_a_history_free_workers_join_the_file_whose_tests_take_longest():
+    quick = [test for name in "abc" for test in sound(4, 1.0, f"{name}.py")]
+    middling, long = sound(8, 3.0, "d.py"), sound(4, 20.0, "e.py")
+    world = world_of([*quick, *middling, *long], slots=5).run()
+    assert world.now < 26  # every long test has begun when the quick files end, after 4 seconds

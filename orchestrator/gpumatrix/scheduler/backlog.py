@@ -26,6 +26,7 @@ class Backlog:
         self._first: deque[Unit] = deque()
         self._files: dict[str, deque[Unit]] = {}
         self._turns: deque[str] = deque()
+        self._begun: set[str] = set()
         self._units = 0
         self._known_seconds = 0.0
         self._unknown = 0
@@ -79,9 +80,14 @@ class Backlog:
             "more of the file that it last ran" if self._files.get(file or "") else "the next file"
         )
 
-    def take(self, file: str | None, workers: int) -> list[ScheduledTest]:
-        """The next batch for a worker that last ran ``file``. Batches shrink toward the end."""
-        queue = self._first or self._file_queue(file)
+    def take(
+        self, file: str | None, workers: int, slow: Iterable[str | None] = ()
+    ) -> list[ScheduledTest]:
+        """The next batch for a worker that last ran ``file``. Batches shrink toward the end.
+
+        ``slow`` are the files of the batches that are running, the oldest first.
+        """
+        queue = self._first or self._file_queue(file, slow)
         budget = min(_BATCH_SECONDS, self.seconds / (4 * workers))
         batch: list[ScheduledTest] = []
         while queue and len(batch) < _BATCH_TESTS:
@@ -104,15 +110,23 @@ class Backlog:
         self._known_seconds = 0.0
         return cases
 
-    def _file_queue(self, file: str | None) -> deque[Unit]:
+    def _file_queue(self, file: str | None, slow: Iterable[str | None]) -> deque[Unit]:
         if own := self._files.get(file or ""):
             return own
         while self._turns:
             file = self._turns.popleft()
             if self._files[file]:
                 self._turns.append(file)
+                if file in self._begun:
+                    return self._to_join(slow) or self._files[file]
+                self._begun.add(file)
                 return self._files[file]
         return deque()
+
+    def _to_join(self, slow: Iterable[str | None]) -> deque[Unit] | None:
+        """Without a history, the best sign of long tests is a long one in the same file."""
+        rests = filter(None, (self._files.get(file or "") for file in slow))
+        return next((rest for rest in rests if rest[0][0].estimate is None), None)
 
     @property
     def _guess(self) -> float:

@@ -211,7 +211,8 @@ class TargetQueue:
     planned: bool = False
     describer: Worker | None = None
     backlogs: dict[int, Backlog] = field(default_factory=dict)
-    workers: dict[int, Worker] = field(default_factory=dict)  # but those of reruns
+    #: But those of reruns. Whichever was given tests last stands last.
+    workers: dict[int, Worker] = field(default_factory=dict)
     starting: Counter[int] = field(
         default_factory=Counter
     )  # workers without a first batch, by width

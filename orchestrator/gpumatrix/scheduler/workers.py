@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from gpumatrix.model import messages as m
 from gpumatrix.scheduler.placement import Placement, suits
@@ -19,6 +20,7 @@ from gpumatrix.scheduler.state import (
 
 # With so many retries waiting, a card may be bad: better to know before it has had every test.
 _MANY_RERUNS = 20
+_OLDEST_CONSIDERED = 32
 
 
 class WorkerTable:
@@ -131,7 +133,10 @@ class WorkerTable:
             return [], ""
         if backlog := queue.backlog(worker.width):
             reason = backlog.reason(worker.file)
-            return backlog.take(worker.file, max(1, len(queue.workers))), reason
+            queue.workers[worker.id] = queue.workers.pop(worker.id)
+            oldest = islice(queue.workers.values(), _OLDEST_CONSIDERED)
+            slow = (other.file for other in oldest if other.batch)
+            return backlog.take(worker.file, len(queue.workers), slow), reason
         return None if self._steal(worker) else [], ""
 
     def _promote(self, worker: Worker) -> None:

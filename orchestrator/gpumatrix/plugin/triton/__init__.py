@@ -24,6 +24,7 @@ from gpumatrix.plugin.triton.support import unmet
 #: In the order of installation, so a later one's wrappers lie around an earlier one's.
 FEATURES: tuple[str, ...] = (
     "compile_once",
+    "early_launcher",
     "autotuner",
     "every_config",
     "parallel",

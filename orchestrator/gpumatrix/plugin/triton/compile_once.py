@@ -5,6 +5,7 @@ A kernel's key is made from its ``Description``, so trees share what has only mo
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -74,6 +75,8 @@ class Compilation(NamedTuple):
 
 #: Called with each ``Compilation``.
 listeners: list[Callable[[Compilation], None]] = []
+#: Each is entered with a source that is not in the cache, and left when that is compiled.
+while_compiling: list[Callable[[Any], contextlib.AbstractContextManager[None]]] = []
 
 
 class _Call(threading.local):
@@ -81,6 +84,7 @@ class _Call(threading.local):
 
     description: Description | None = None
     kernels: list[_Manager] | None = None
+    on_miss: Callable[[], object] | None = None
     module: _Manager | None = None
 
 
@@ -171,11 +175,14 @@ def _once(original: Callable[..., Any]) -> Callable[..., Any]:
     def compile(src: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         outer, managers = _call.kernels, list[_Manager]()
+        meanwhile = contextlib.ExitStack()
         _call.kernels = managers
+        _call.on_miss = lambda: [meanwhile.enter_context(each(src)) for each in while_compiling]
         try:
-            kernel = original(src, *args, **kwargs)
+            with meanwhile:
+                kernel = original(src, *args, **kwargs)
         finally:
-            _call.kernels = outer
+            _call.kernels, _call.on_miss = outer, None
             for manager in managers:
                 manager.release()
         for manager in managers:
@@ -242,6 +249,8 @@ class _Manager(cache.FileCacheManager):  # type: ignore[misc]
         if unsealed and (group := super().get_group(filename)):
             return dict(group)
         sealed = self._find(entry)
+        if sealed is None and _call.on_miss:
+            _call.on_miss()
         return entry.paths(sealed.files) if sealed else None
 
     def put_group(self, filename: str, group: dict[str, str]) -> Any:
