@@ -23,10 +23,10 @@ def allocate_on_the_host():
     """Each call pays for an allocation, and gets a tensor that was labelled ahead of time."""
     empty, made, host = torch.empty, {}, torch.device("cpu")
 
-    def allocate(shape, dtype, device):
-        tensor = empty(shape, dtype=dtype, device=host)
-        if (found := made.get((shape, dtype))) is None:
-            found = made[shape, dtype] = on_gpu(tensor)
+    def allocate(size, dtype, device):
+        tensor = empty(size=size, dtype=dtype, device=host)
+        if (found := made.get((size, dtype))) is None:
+            found = made[size, dtype] = on_gpu(tensor)
         return found
 
     torch.empty = allocate

@@ -1,7 +1,7 @@
 """Calls the C function of Triton's CUDA launcher without the Python around it.
 
 That Python works out on every launch what is the same each time. Here it is worked out once, and
-the driver gets the same calls with the same bytes: tests/scaledmm/direct_checks.py compares them.
+the driver gets the same launch with the same bytes: tests/scaledmm/direct_checks.py compares them.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ def prepare(compiled: Any, programs: int, values: Sequence[Any], device: int) ->
 
 
 class Direct:
-    """One launch, ready but for its tensors and its stream. It keeps neither, nor any address."""
+    """One launch, ready but for its tensors and its stream. It keeps neither."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class Direct:
     ) -> None:
         self._compiled, self._launcher, self._function = compiled, compiled.run, function
         self._programs, self._device, self._listed = programs, device, interface.listed
-        self._encode = getattr(driver.active.utils, interface.encoder)
+        encode = getattr(driver.active.utils, interface.encoder)
         self._stream_of = driver.active.get_current_stream
         self._fixed = (
             compiled.function,
@@ -99,13 +99,13 @@ class Direct:
         )
         self._arguments: list[Any] = []
         self._pointers: list[tuple[int, str]] = []
-        self._maps: list[tuple[int, str, tuple[Any, ...]]] = []
+        self._maps: list[tuple[int, str, Callable[[int], object]]] = []
         for value in values:
             place = len(self._arguments)
             self._arguments.append(value)
             if hasattr(value, "base"):
                 entry = compiled.metadata.tensordesc_meta[len(self._maps)]
-                self._maps.append((place, value.base.name, _geometry(value, entry)))
+                self._maps.append((place, value.base.name, _encoder(encode, value, entry)))
                 self._arguments += [*value.shape, *value.strides]
             elif hasattr(value, "data_ptr"):
                 self._pointers.append((place, value.name))
@@ -123,9 +123,9 @@ class Direct:
     def __call__(self, tensors: Mapping[str, Tensor]) -> None:
         arguments = self._arguments.copy()
         for place, name in self._pointers:
-            arguments[place] = tensors[name]
-        for place, name, geometry in self._maps:
-            arguments[place] = self._encode(tensors[name].data_ptr(), *geometry)
+            arguments[place] = tensors[name].data_ptr()
+        for place, name, encoder in self._maps:
+            arguments[place] = _tensor_map(encoder, tensors[name].data_ptr())
         stream = self._stream_of(self._device)
         if self._listed:
             self._function(self._programs, 1, 1, stream, *self._fixed, arguments)
@@ -133,11 +133,19 @@ class Direct:
             self._function(self._programs, 1, 1, stream, *self._fixed, *arguments)
 
 
-def _geometry(descriptor: Any, entry: Mapping[str, Any]) -> tuple[Any, ...]:
-    """All of a tensor map but its address. ``entry`` is what the compiler says of it."""
+@functools.lru_cache(4096)
+def _tensor_map(encoder: Callable[[int], object], address: int) -> object:
+    """A map only describes memory, so it holds for whichever tensor next has this address."""
+    return encoder(address)
+
+
+def _encoder(
+    encode: Callable[..., object], descriptor: Any, entry: Mapping[str, Any]
+) -> Callable[[int], object]:
+    """Makes a tensor map from its address. ``entry`` is what the compiler says of it."""
     from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 
-    return (
+    geometry = (
         entry["swizzle"],
         entry["elem_size"],
         TMA_DTYPE_DEVICE_TO_HOST[entry["elem_type"]],
@@ -146,3 +154,4 @@ def _geometry(descriptor: Any, entry: Mapping[str, Any]) -> tuple[Any, ...]:
         descriptor.strides,
         int(descriptor.padding == "nan"),
     )
+    return lambda address: encode(address, *geometry)

@@ -27,7 +27,8 @@ PLANS_KEPT = 4096
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device=device)
+    # By position, torch would first try the shape against other signatures, for a microsecond.
+    return torch.empty(size=shape, dtype=dtype, device=device)
 
 
 def device_of(tensors: Tensors) -> torch.device:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import ScalingType, SwizzleType
 
 from scaledmm import problem
-from scaledmm.eager import is_plain
+from scaledmm.eager import PLAIN_TYPES, alike, is_plain, is_traced
 from scaledmm.launch import (
     PLANS_KEPT,
     Launch,
@@ -42,7 +42,8 @@ def scaled_mm(
     use_fast_accum: bool = False,
 ) -> Tensor:
     """``(mat_a * scale_a) @ (mat_b * scale_b) + bias``, for a row-major A and a column-major B."""
-    _check_contraction(contraction_dim, mat_a, mat_b)
+    if contraction_dim:
+        _check_contraction(contraction_dim, mat_a, mat_b)
     left = (mat_a, scale_a, scale_recipe_a, swizzle_a)
     right = (mat_b, scale_b, scale_recipe_b, swizzle_b)
     return _product("bias", left, right, bias, output_dtype or torch.bfloat16, use_fast_accum)
@@ -68,7 +69,8 @@ def scaled_grouped_mm(
     Scales are rowwise, or 1x128 and 128x128 where no block can lie in two groups.
     The host never reads ``offs``. Rows or columns past its last value are zero in the result.
     """
-    _check_contraction(contraction_dim, mat_a, mat_b)
+    if contraction_dim:
+        _check_contraction(contraction_dim, mat_a, mat_b)
     if bias is not None:
         raise ValueError("a grouped product takes no bias, here or in PyTorch")
     left = (mat_a, scale_a, scale_recipe_a, swizzle_a)
@@ -82,11 +84,45 @@ _Side = tuple[Tensor, Any, Any, Any]
 _Scaling = tuple[int, tuple[int, ...], tuple[int, ...]]
 
 
+class _Plan(NamedTuple):
+    launch: Launch
+    names: list[str]  # the launch's, for the inputs
+    shape: tuple[int, ...]  # of the result
+    device: torch.device
+
+
+class _Repeat(NamedTuple):
+    """A plain call with one scale a side and aligned tensors, ready to be made again."""
+
+    fits: Callable[..., bool]
+    plan: _Plan
+    options: tuple[object, ...]  # while these live, no other object gets one of their ids
+
+
+_repeats: dict[tuple[object, ...], _Repeat] = {}
+
+
+def forget_plans() -> None:
+    """For tests and the tuner, which change how plans are made."""
+    _repeats.clear()
+    _plan.cache_clear()
+
+
 def _product(
     role: str, left: _Side, right: _Side, extra: Tensor | None, out_dtype: torch.dtype, fast: bool
 ) -> Tensor:
     """``extra`` is a plain product's bias or a grouped one's offsets, as ``role`` says."""
     (a, scale_a, recipe_a, swizzle_a), (b, scale_b, recipe_b, swizzle_b) = left, right
+    key = None
+    if not is_traced() and type(a) in PLAIN_TYPES and type(b) in PLAIN_TYPES:
+        # To hash or read an enum of torch's takes ten times as long as to take its id.
+        key = (
+            role, a.shape, b.shape, extra is None, get_sm_carveout(), torch.is_grad_enabled(),
+            id(recipe_a), id(recipe_b), id(swizzle_a), id(swizzle_b), id(out_dtype), id(fast),
+        )  # fmt: skip
+        given = (a, b, scale_a, scale_b) if extra is None else (a, b, scale_a, scale_b, extra)
+        if (repeat := _repeats.get(key)) and repeat.fits(*given) and _are_aligned(given):
+            return _launch(repeat.plan, given, out_dtype)
     scales_a, scales_b = _listed(scale_a), _listed(scale_b)
     recipes_a = _numbers("scale_recipe_a", recipe_a, ScalingType)
     swizzles_a = _numbers("swizzle_a", swizzle_a, SwizzleType)
@@ -95,13 +131,27 @@ def _product(
     tensors = _in_order(a, b, scales_a, scales_b, extra)
     if is_plain(tensors) and type(out_dtype) is torch.dtype and type(fast) is bool:
         scalings = (len(scales_a), recipes_a, swizzles_a), (len(scales_b), recipes_b, swizzles_b)
-        return _run(role, tensors, scalings, out_dtype, fast)
+        found = _plan_for(role, tensors, scalings, out_dtype, fast)
+        options = recipe_a, recipe_b, swizzle_a, swizzle_b
+        has_lists = any(isinstance(x, list | tuple) for x in (scale_a, scale_b, *options))
+        if key and not has_lists and _are_aligned(tensors):
+            if len(_repeats) >= PLANS_KEPT:
+                _repeats.clear()
+            _repeats[key] = _Repeat(alike(tensors), found, options)
+        return _launch(found, tensors, out_dtype)
     op = torch.ops.scaledmm.scaled_mm if role == "bias" else torch.ops.scaledmm.scaled_grouped_mm
     out: Tensor = op.default(
         *(a, b, scales_a, list(recipes_a), list(swizzles_a)),
         *(scales_b, list(recipes_b), list(swizzles_b), extra, out_dtype, fast),
     )
     return out
+
+
+def _are_aligned(tensors: Sequence[Tensor]) -> bool:
+    addresses = 0
+    for x in tensors:
+        addresses |= x.data_ptr()
+    return not addresses % 16
 
 
 def _listed(value: Any) -> list[Any]:
@@ -125,9 +175,7 @@ def _numbers(name: str, members: Any, kind: type) -> tuple[int, ...]:
 
 
 def _check_contraction(dims: Sequence[int], a: Tensor, b: Tensor) -> None:
-    if dims and not (
-        len(dims) == 2 and dims[0] in (-1, a.dim() - 1) and dims[1] in (-2, b.dim() - 2)
-    ):
+    if not (len(dims) == 2 and dims[0] in (-1, a.dim() - 1) and dims[1] in (-2, b.dim() - 2)):
         raise ValueError(
             f"contraction_dim is {tuple(dims)}; K must be mat_a's last dimension and mat_b's last "
             "but one"
@@ -199,10 +247,22 @@ def _run(
     out_dtype: torch.dtype,
     fast: bool,
 ) -> Tensor:
-    launch, names, shape, device = _plan(
-        role, scalings, out_dtype, fast, get_sm_carveout(), *map(layout_of, inputs)
-    )
-    tensors = dict(zip(names, inputs, strict=False))
+    return _launch(_plan_for(role, inputs, scalings, out_dtype, fast), inputs, out_dtype)
+
+
+def _plan_for(
+    role: str,
+    inputs: Sequence[Tensor],
+    scalings: tuple[_Scaling, _Scaling],
+    out_dtype: torch.dtype,
+    fast: bool,
+) -> _Plan:
+    return _plan(role, scalings, out_dtype, fast, get_sm_carveout(), *map(layout_of, inputs))
+
+
+def _launch(found: _Plan, inputs: Sequence[Tensor], out_dtype: torch.dtype) -> Tensor:
+    launch, names, shape, device = found
+    tensors = dict(zip(names, inputs))  # noqa: B905 (the keyword would cost a fifth of a µs)
     out = tensors["out"] = empty(shape, out_dtype, device)
     launch.run(tensors, device)
     return out
@@ -216,8 +276,7 @@ def _plan(
     fast: bool,
     carveout: int,
     *layouts: Layout,
-) -> tuple[Launch, list[str], tuple[int, ...], torch.device]:
-    """The launch, its names for the inputs, and the result's shape and device."""
+) -> _Plan:
     (count_a, *numbers_a), (count_b, *numbers_b) = scalings
     names = _names(count_a, count_b, role)
     device = one_device({name: layout[0] for name, layout in zip(names, layouts, strict=False)})
@@ -227,7 +286,7 @@ def _plan(
     extra = rest[-1] if len(rest) > count_a + count_b else None
     describe = problem.dense if role == "bias" else problem.grouped
     described = describe(left, right, extra, out_dtype, fast)
-    return plan(described, target_of(device), carveout), names, described.out_shape, device
+    return _Plan(plan(described, target_of(device), carveout), names, described.out_shape, device)
 
 
 def _device(

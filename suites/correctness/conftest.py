@@ -32,8 +32,8 @@ def choose_tile(monkeypatch):
     """Call it with a function of the problem, which then picks the tile in the library's place."""
 
     def install(choice):
-        products._plan.cache_clear()
+        products.forget_plans()
         monkeypatch.setattr(tiles, "choose", lambda problem, target, processors: choice(problem))
 
     yield install
-    products._plan.cache_clear()
+    products.forget_plans()

@@ -96,7 +96,7 @@ def test_new_tensors_of_the_same_layout_reach_the_kernel(gpus, outputs):
         maps = [address(p) for p in launch.parameters if len(p) == 128]
         assert launch.kernel == "hopper_product"
         assert maps == [x.data_ptr() for x in (a, b, out)]
-        assert launch.checked == [x.data_ptr() for x in (out, scale_a, scale_b)]
+        assert {x.data_ptr() for x in (scale_a, scale_b)} <= set(map(address, launch.parameters))
 
 
 def test_kernels_without_tensor_maps(gpus):
@@ -143,7 +143,7 @@ def test_threads_do_not_mix_their_arguments(gpus):
 
 
 def test_no_tensor_is_kept(outputs):
-    products._plan.cache_clear()
+    products.forget_plans()
     operands = moved(arguments(*(random_operand("rowwise", n, 256) for n in (1024, 256))))
     tensors = [scaledmm.scaled_mm(*operands), *filter(torch.is_tensor, operands)]
     references = [weakref.ref(x) for x in tensors]
@@ -176,13 +176,13 @@ def test_tools_that_watch_launches_see_each(gpus, monkeypatch):
 def test_an_unknown_triton_launches_in_its_own_way(gpus, monkeypatch):
     call = dense()
     expected = compared(gpus, call)
-    products._plan.cache_clear()
+    products.forget_plans()
     monkeypatch.setattr(direct, "INTERFACES", {})
     monkeypatch.setattr(direct, "interface_of", direct.interface_of.__wrapped__)
     monkeypatch.setattr(direct, "Direct", None)
     with gpus.recording() as launches:
         call()
-    products._plan.cache_clear()
+    products.forget_plans()
     assert launches == expected
 
 

@@ -50,7 +50,6 @@ class Launched(NamedTuple):
     stream: int
     attribute_count: int
     parameters: list  # the bytes of each, as many as the kernel's PTX declares
-    checked: list  # the addresses that it was asked about first
 
 
 class _Current(threading.local):
@@ -126,11 +125,7 @@ class StandIn:
     @contextlib.contextmanager
     def recording(self):
         """Gives the list of the launches made inside, by any thread."""
-        launches, checked = [], {}
-
-        @ctypes.CFUNCTYPE(None, ctypes.c_uint64)
-        def on_pointer(address):
-            checked.setdefault(threading.get_ident(), []).append(address)
+        launches = []
 
         @ctypes.CFUNCTYPE(
             None, ctypes.POINTER(_Config), ctypes.c_uint64, ctypes.POINTER(ctypes.c_void_p)
@@ -142,16 +137,12 @@ class StandIn:
                     *(name, function, self.current.device, tuple(config.grid), tuple(config.block)),
                     *(config.shared_memory, config.stream, config.attribute_count),
                     [ctypes.string_at(parameters[i], size) for i, size in enumerate(sizes)],
-                    checked.pop(threading.get_ident(), []),
                 )
             )
 
-        hooks = {"on_launch": on_launch, "on_pointer": on_pointer}
-        places = {name: ctypes.c_void_p.in_dll(self._library, name) for name in hooks}
-        for name, hook in hooks.items():
-            places[name].value = ctypes.cast(hook, ctypes.c_void_p).value
+        hook = ctypes.c_void_p.in_dll(self._library, "on_launch")
+        hook.value = ctypes.cast(on_launch, ctypes.c_void_p).value
         try:
             yield launches
         finally:
-            for place in places.values():
-                place.value = None
+            hook.value = None

@@ -4,7 +4,6 @@
 #include <string.h>
 
 void (*on_launch)(const void *config, uint64_t function, void **parameters);
-void (*on_pointer)(uint64_t address);
 static uint64_t functions;
 
 #define SUCCEEDS(name) int name() { return 0; }
@@ -23,7 +22,6 @@ int cuFuncGetAttribute(int *out, int attribute) {
 }
 
 int cuPointerGetAttribute(uint64_t *out, int attribute, uint64_t address) {
-  if (on_pointer) on_pointer(address);
   *out = address;
   return 0;
 }

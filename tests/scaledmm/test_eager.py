@@ -126,7 +126,7 @@ def test_each_difference_gets_a_plan_of_its_own(launches):
         {"output_dtype": torch.float16},
         {"use_fast_accum": True},
     ]
-    products._plan.cache_clear()
+    products.forget_plans()
     for change in changes * 2:
         scaledmm.scaled_mm(**first | change)
     numbers = list(map(id, launches))
@@ -134,3 +134,34 @@ def test_each_difference_gets_a_plan_of_its_own(launches):
     assert numbers[: len(changes)] == numbers[len(changes) :]
     with pytest.raises(ValueError, match="scale_a has 2 tensors"):
         scaledmm.scaled_mm(**first | {"scale_a": [one, first["scale_b"]], "scale_b": []})
+
+
+def test_a_repeated_call_is_not_taken_for_one_that_the_dispatcher_must_see(launches):
+    a, b, scale_a, *rest = arguments(*(random_operand("rowwise", 4, 32) for _ in "ab"))
+    passing = {"__torch_dispatch__": lambda self, f, _, args=(), kwargs=None: f(*args)}
+
+    def is_dispatched(scale=scale_a, around=lambda call: call()):
+        scaledmm.scaled_mm(a, b, scale_a, *rest)
+        with mock.patch.object(torch.ops, "scaledmm") as ops:
+            ops.scaled_mm.default.return_value = scale
+            around(lambda *_: scaledmm.scaled_mm(a, b, scale, *rest))
+        return ops.scaled_mm.default.called
+
+    def in_a_mode(call):
+        with type("Mode", (TorchDispatchMode,), passing)():
+            call()
+
+    assert not is_dispatched()
+    assert is_dispatched(around=in_a_mode)
+    assert is_dispatched(around=lambda call: torch.vmap(call)(torch.ones(2)))
+    assert is_dispatched(scale_a._neg_view())
+    assert is_dispatched(scale_a.clone().requires_grad_())
+    assert is_dispatched(scale_a.as_subclass(type("Subclass", (torch.Tensor,), {})))
+
+
+def test_a_list_that_was_changed_is_read_again(launches):
+    a, b, scale_a, recipe_a, *rest = arguments(*(random_operand("rowwise", 4, 32) for _ in "ab"))
+    scaledmm.scaled_mm(a, b, scale_a, recipes := [recipe_a], *rest)
+    recipes[0] = ScalingType.TensorWise
+    with pytest.raises(ValueError, match="for TensorWise"):
+        scaledmm.scaled_mm(a, b, scale_a, recipes, *rest)
