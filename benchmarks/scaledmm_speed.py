@@ -36,18 +36,20 @@ TABLES = {
 
 
 def race(case):
-    contenders = {"ours": case.ours, **case.torch_entry_points()}
-    times = microseconds(contenders, ROUNDS)
-    eager = eager_microseconds(contenders, EAGER_ROUNDS, EAGER_CALLS)
+    times = microseconds({"ours": case.ours, **case.torch_entry_points()}, ROUNDS)
     ours = times.pop("ours")
     return {
         "ours": ours,
         "torch": min(times.values(), default=None),
-        "ours_eager": eager.pop("ours"),
-        "torch_eager": min(eager.values(), default=None),
         "tflops": case.flops / ours / 1e6,
         "error": case.error(case.ours()),
     }
+
+
+def race_eagerly(case):
+    contenders = {"ours": case.ours, **case.torch_entry_points()}
+    times = eager_microseconds(contenders, EAGER_ROUNDS, EAGER_CALLS)
+    return {"ours_eager": times.pop("ours"), "torch_eager": min(times.values(), default=None)}
 
 
 def cases(shape):
@@ -157,8 +159,13 @@ def main():
         figures[title] = {
             str(shape): {name: race(case) for name, case in cases(shape)} for shape in listed
         }
-        print_products(title, figures[title])
     rows = figures["quantisers"] = {name: quantiser_row(name) for name in QUANTISERS}
+    # Last, since a loop without pauses takes the card to its power limit, and slows what follows.
+    for title, listed in TABLES.items():
+        for shape in listed:
+            for name, case in cases(shape):
+                figures[title][str(shape)][name] |= race_eagerly(case)
+        print_products(title, figures[title])
     print_table(
         ["quantiser", *(str(shape).strip("()") for shape in shapes.QUANTISED)],
         [

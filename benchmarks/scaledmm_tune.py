@@ -2,7 +2,7 @@
 
 python -m benchmarks.scaledmm_tune measure times.json     on the GPU
 python -m benchmarks.scaledmm_tune fit times.json         anywhere; writes tuned/sm_90.json
-python -m benchmarks.scaledmm_tune sweep times.json       on the GPU; prints, and changes nothing
+python -m benchmarks.scaledmm_tune sweep times.json       on the GPU; the transposing quantiser
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import math
 import random
 import statistics
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ from suites.benchmarks.cases import Dense, Grouped, Quantiser
 
 TABLE = Path(tiles.__file__).with_name("tuned") / "sm_90.json"
 ROUNDS = 3
-WORTH_KEEPING = 0.0007  # a tile stays if it takes this share off the mean time
+WORTH_KEEPING = 0.0003  # a tile stays if it takes this share off the mean time
 
 
 def hopper(m, n, k=128, warps=8, stages=8, store=(128, 1), **more):
@@ -53,14 +54,23 @@ SQUARE = [hopper(128, 128), hopper(192, 128, warps=12)]
 LARGE = [
     hopper(128, 256, band=16),
     hopper(256, 128),
-    hopper(256, 128, band=4),
     hopper(256, 128, stages=3, store=(128, 2)),
 ]
-# Block scales take shared memory too, so the store gets less, or a stage goes.
+# Many models have sides that are multiples of 7 times 512.
+SEVENTHS = [
+    hopper(128, 224, store=(32, 4), band=16),
+    hopper(128, 224, stages=3, store=(32, 7), band=16),
+]
+LARGE_PRECISE = [
+    *(tile._replace(ahead=True) for tile in (hopper(128, 128), LARGE[0], SEVENTHS[0])),
+    hopper(128, 128, 256, store=(64, 2)),
+]
+# Block scales take shared memory too, so the store gets less.
 LARGE_BLOCK = [
-    hopper(128, 256, store=(64, 1), band=16),
-    hopper(128, 256, stages=3, store=(128, 2), band=16),
-    hopper(256, 128, store=(64, 1)),
+    hopper(128, 256, store=(64, 1), band=16, ahead=True, turns=True),
+    hopper(128, 128, ahead=True, turns=True),
+    hopper(128, 128, 256, store=(64, 1)),
+    hopper(128, 128, 256, store=(64, 1), turns=True),
 ]
 FAST_ONLY = [
     hopper(128, 128, warps=4, store=(64, 1), per_processor=2),
@@ -69,17 +79,17 @@ FAST_ONLY = [
 ]
 GROUPED = [
     *SQUARE,
-    *LARGE[:2],
     hopper(64, 128, 256, 4),
     *(hopper(128, n, 256, swap=True) for n in (16, 32, 64)),
 ]
 CANDIDATES = {
-    "fast": NARROW + SMALL + SQUARE + LARGE + FAST_ONLY,
-    "precise": NARROW + SMALL + SQUARE + LARGE,
+    "fast": NARROW + SMALL + SQUARE + LARGE + SEVENTHS + FAST_ONLY,
+    "precise": NARROW + SMALL + SQUARE + LARGE_PRECISE,
     "block": NARROW + SMALL + SQUARE + LARGE_BLOCK,
     "block_by_column": [hopper(64, 64, 256, 4), hopper(128, 64), hopper(128, 128)],
-    "grouped_fast": GROUPED + FAST_ONLY,
-    "grouped_precise": GROUPED,
+    "grouped_fast": GROUPED + LARGE[:2] + FAST_ONLY,
+    "grouped_precise": GROUPED + LARGE_PRECISE[:2],
+    "grouped_block": GROUPED + LARGE_BLOCK[:3],
 }
 RECIPES = {
     "fast": "rowwise",
@@ -89,43 +99,9 @@ RECIPES = {
     "grouped_fast": "rowwise",
     "grouped_precise": "rowwise",
     "grouped_block": "blockwise",
-    "tensorwise_fast": "tensorwise",
-    "tensorwise_precise": "tensorwise",
 }
-
-
-def in_bands(candidates):
-    """The band is no constant of the kernel, so these cost no more compiles."""
-    return list({tile._replace(band=band): 0 for tile in candidates for band in (4, 8, 16, 32)})
-
-
-#: Where tensorwise products are furthest behind PyTorch's, and two large shapes.
-TENSORWISE_SHAPES = [
-    *((512, 7168, 2048), (1024, 1024, 512), (1024, 14336, 4096), (900, 3584, 3584)),
-    *((6000, 5120, 13824), (4096, 4096, 4096)),
-]
-#: For each family, tiles and shapes to try beside the library's own choice.
-SWEEPS = {
-    "block": (
-        in_bands([*LARGE_BLOCK, *SQUARE, hopper(128, 128, 256), hopper(256, 128, stages=3)]),
-        [shapes.LARGE_BLOCKWISE, (1024, 14336, 4096), (4096, 4096, 4096), (360, 5120, 5120)],
-    ),
-    "tensorwise_fast": (in_bands(SMALL[-2:] + SQUARE + LARGE + FAST_ONLY), TENSORWISE_SHAPES),
-    "tensorwise_precise": (in_bands(SMALL[-2:] + SQUARE + LARGE), TENSORWISE_SHAPES),
-    "grouped_block": (
-        [
-            *(Tile("portable", m, 128, 128, m // 16, s) for m in (64, 128) for s in (3, 4)),
-            *(Tile("portable", 64, n, 128, 4, 4, swap=True) for n in (16, 32, 64)),
-        ],
-        shapes.GROUPED[:4],
-    ),
-}
-#: With fewer rows there are more programs, and those at work may find their second read in L2.
-TRANSPOSING = [
-    Shape(rows, values // rows, warps)
-    for rows in (16, 32, 64, 128)
-    for values, warps in ((4096, 4), (8192, 8), (16384, 8), (32768, 16))
-]
+#: Tiles for the rowwise quantiser on a transposed input.
+TRANSPOSING = [Shape(*x) for x in ((32, 256, 4), (64, 128, 4), (64, 256, 8), (128, 128, 8))]
 
 
 def training_shapes(family):
@@ -199,57 +175,35 @@ def measure(path, families):
 
 
 def transposer(case, shape):
-    """Quantises ``case``'s input with tiles of ``shape``. Also the result that it writes to."""
-    q, x = case.ours(), case.x
-    (launch,) = quantizer_plan.plan(
-        Spec.of(x), "rowwise", q.data.dtype, False, target_of(x.device), shape
-    )
-    tensors = {"x": x, "data": q.data, "scale": q.scale}
-    return lambda: launch.run(tensors, x.device), q
+    """Quantises ``case``'s input with tiles of ``shape``, and checks the result once."""
+    x, expected = case.x, case.ours()
+    dtype, target = expected.data.dtype, target_of(x.device)
+    (launch,) = quantizer_plan.plan(Spec.of(x), "rowwise", dtype, False, target, shape)
+    data, scale = torch.zeros_like(expected.data), torch.zeros_like(expected.scale)
+    size = quantizer_plan.shared_size(launch)
 
+    def run():
+        shared = torch.zeros(size, dtype=torch.int32, device=x.device)
+        launch.run({"x": x, "data": data, "scale": scale, "shared": shared}, x.device)
 
-def transposes_right(shape):
-    case = Quantiser("rowwise", (1008, 1168), transposed=True)
-    run, q = transposer(case, shape)
-    q.data.view(torch.uint8).fill_(0xFF)
-    q.scale.fill_(math.nan)
     run()
-    if not (right := case.error(q) < 0.03):
-        print(f"transposing, {shape}: wrong result", flush=True)
-    return right
+    if not (
+        torch.equal(data.float(), expected.data.float()) and torch.equal(scale, expected.scale)
+    ):
+        sys.exit(f"{shape} gives a wrong result")
+    return run
 
 
-def sweep(path, families):
-    """Prints the fastest candidates for each shape, and writes every time to ``path``."""
-    # One of each tile is compiled and checked; the others differ only in the order of the tiles.
-    jobs = [(f, t._replace(band=8)) for f in families if f in SWEEPS for t in SWEEPS[f][0]]
-    jobs, tried = list(dict.fromkeys(jobs)), TRANSPOSING * ("transposing" in families)
-    sound = set(itertools.compress(jobs, in_parallel(is_right, jobs)))
-    tried = list(itertools.compress(tried, in_parallel(transposes_right, tried)))
-    times = {}
-    for family in families:
-        rows = times[family] = []
-        for shape in SWEEPS[family][1] if family in SWEEPS else shapes.QUANTISED:
-            if family in SWEEPS:
-                case = case_for(family, shape)
-                peers = case.torch_entry_points()
-                own = [t for t in SWEEPS[family][0] if (family, t._replace(band=8)) in sound]
-                candidates = {str(tile): runner(family, shape, case, tile) for tile in own}
-            else:
-                case = Quantiser("rowwise", shape, transposed=True)
-                peers = {"copy": case.copy()[0]}
-                candidates = {str(tile): transposer(case, tile)[0] for tile in tried}
-            rows.append(
-                [shape, microseconds({"default": case.ours, **peers, **candidates}, ROUNDS)]
-            )
-        path.write_text(json.dumps(times))
-        print_table([family, "default", "first", "second", "third"], map(fastest, rows))
-
-
-def fastest(row):
-    shape, times = row
-    best = sorted(times.keys() - {"default"}, key=times.get)[:3]
-    return [str(shape), f"{times['default']:.1f} µs", *(f"{n}: {times[n]:.1f} µs" for n in best)]
+def sweep(path):
+    """Prints each tile's time for each shape, beside a copy's, and writes them to ``path``."""
+    rows = []
+    for shape in shapes.QUANTISED:
+        case = Quantiser("rowwise", shape, transposed=True)
+        contenders = {str(tile): transposer(case, tile) for tile in TRANSPOSING}
+        rows.append([shape, microseconds({"copy": case.copy()[0], **contenders}, ROUNDS)])
+    path.write_text(json.dumps(rows))
+    lines = [[name, *(f"{times[name]:.1f} µs" for _, times in rows)] for name in rows[0][1]]
+    print_table(["tile", *map(str, shapes.QUANTISED)], lines)
 
 
 def useful_tiles(rows):
@@ -306,16 +260,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=["measure", "fit", "sweep"])
     parser.add_argument("times", type=Path)
-    parser.add_argument("--family", action="append", help="default: all that the step has")
+    parser.add_argument("--family", action="append", choices=CANDIDATES, help="default: all")
     options = parser.parse_args()
     if options.step == "fit":
-        return fit(options.times)
-    known = [*SWEEPS, "transposing"] if options.step == "sweep" else list(CANDIDATES)
-    if not set(options.family or ()) <= set(known):
-        parser.error(f"--family: {options.step} has {', '.join(known)}")
-    if not torch.cuda.is_available():
+        fit(options.times)
+    elif not torch.cuda.is_available():
         parser.error("no GPU")
-    (sweep if options.step == "sweep" else measure)(options.times, options.family or known)
+    elif options.step == "sweep":
+        sweep(options.times)
+    else:
+        measure(options.times, options.family or list(CANDIDATES))
 
 
 if __name__ == "__main__":

@@ -166,6 +166,7 @@ def _hopper(
     from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 
     from scaledmm.device.hopper import hopper_product
+    from scaledmm.device.hopper_pieces import widths
 
     def describe(slot: Slot, shape: list[int], stride: int, block: list[int]) -> Any:
         size = slot.dtype.itemsize
@@ -173,15 +174,18 @@ def _hopper(
         return GluonDescriptor(slot, shape, [stride, 1], block, layout)
 
     variant = _hopper_variant(problem, tile, target, arguments["V"])
-    described: dict[str, Any] = {"V": variant, "out_tiles": None}
-    for side, x, rows, block in (
-        ("a", problem.a, problem.m, tile.m // variant.consumers),
-        ("b", problem.b, problem.n, tile.n),
+    described: dict[str, Any] = dict.fromkeys(("b_narrow", "b_narrowest", "out_tiles"))
+    described["V"] = variant
+    of_b = dict.fromkeys(widths(tile.n, variant.piece_n))
+    for side, x, rows, blocks in (
+        ("a", problem.a, problem.m, [tile.m // variant.consumers]),
+        ("b", problem.b, problem.n, of_b),
     ):
         # A stack of matrices is read as one tall matrix.
         group_rows = described[f"{side}_group_rows"] = x.group_stride // x.row_stride
         shape = [group_rows * (problem.groups - 1) + rows, problem.k]
-        described[side] = describe(x.slot, shape, x.row_stride, [block, tile.k])
+        for suffix, block in zip(("", "_narrow", "_narrowest"), blocks, strict=False):
+            described[side + suffix] = describe(x.slot, shape, x.row_stride, [block, tile.k])
     if variant.store_buffers:
         shape = [problem.m * (problem.groups if arguments["out_group"] else 1), problem.n]
         described["out_tiles"] = describe(arguments["out"], shape, problem.n, [64, variant.store_n])
@@ -194,11 +198,14 @@ def _hopper(
 def _hopper_variant(problem: Problem, tile: Tile, target: Target, base: Variant) -> Variant:
     consumers, size = tile.warps // 4, problem.out_dtype.itemsize
     promote = base.promote or problem.scaling == "block"
-    piece_n = min(tile.n, 128) if promote else tile.n
+    piece_n = min(1 << tile.n.bit_length() - 1, 128 if promote else 256)
+    narrowest = min(tile.n & -tile.n, piece_n)
+    if narrowest < 16 or tile.n.bit_count() > (1 if problem.scaling == "block" else 3):
+        raise ValueError(f"the tile '{tile}' cannot be cut into pieces for these scales")
     sums = tile.m // consumers * tile.n // 128 + promote * piece_n // 2
     if sums > _SUM_REGISTERS[consumers]:
         raise ValueError(f"the tile '{tile}' needs {sums} registers a thread for its sums")
-    store_n = min(tile.store_n * 2 // size, piece_n)
+    store_n = min(tile.store_n * 2 // size, narrowest)
     stores = tile.m // consumers // 64 * (tile.n // store_n)
     rows = problem.m * (problem.groups if problem.split in ("batch", "k") else 1)
     staged = not tile.swap and problem.n * size % 16 == 0 and rows < 2**31
@@ -218,6 +225,8 @@ def _hopper_variant(problem: Problem, tile: Tile, target: Target, base: Variant)
         stages=min(tile.stages, room // stage),
         consumers=consumers,
         piece_n=piece_n,
+        ahead=tile.ahead and promote and problem.split != "k",
+        turns=tile.turns and promote and consumers == 2,
         store_n=store_n,
         store_buffers=buffers,
         direct_store=direct,

@@ -47,6 +47,8 @@ _SHAPES = {
 }
 _FIRST_PASS = Shape(8, 1024, 8)
 _COLUMNS = Shape(64, 128, 8)
+_COLUMNS_ONCE = Shape(64, 256, 8)
+_PATIENCE = 256  # looks at memory, of about a microsecond each
 _LONGEST_ROW_IN_REGISTERS = 32768
 PARTIALS = 512
 
@@ -151,6 +153,14 @@ def plan(
     return [*launches, Launch(kernels.quantize_blocks, programs, arguments, _options(shape))]
 
 
+def shared_size(launch: Launch) -> int:
+    """How many int32 zeros its programs need to talk to each other."""
+    if "shared" not in launch.arguments:
+        return 0
+    tile: Quantizer = launch.arguments["Q"]
+    return launch.programs // cdiv(launch.arguments["K"], tile.block_k) * (tile.block_rows + 32)
+
+
 def plan_groups(
     x: Spec, offs: Spec, dtype: torch.dtype, target: Target, shape: Shape | None = None
 ) -> Launch:
@@ -186,7 +196,10 @@ def plan_swizzle(scale: Spec) -> Launch:
 def _rowwise(x: Spec, dtype: torch.dtype, target: Target, shape: Shape | None) -> Launch:
     *stack, rows, k = x.shape
     groups, arguments = math.prod(stack), _source(x)
-    if x.strides[-2] == 1 and x.strides[-1] > 1:
+    transposed = x.strides[-2] == 1 and x.strides[-1] > 1
+    if transposed and (once := _columns_once(x, dtype, target, shape)):
+        return once
+    if transposed:
         kernel, shape = kernels.quantize_columns, shape or _COLUMNS
         arguments |= {"offsets": None, "groups": groups, "offsets_stride": 0}
         arguments |= {"data_group": rows * k, "data_row": k, "Q": _constants(shape, dtype, target)}
@@ -194,6 +207,29 @@ def _rowwise(x: Spec, dtype: torch.dtype, target: Target, shape: Shape | None) -
         kernel, shape = kernels.quantize_rows, shape or _for(target, _row_shape(k, target))
         arguments["Q"] = _constants(shape, dtype, target, one_pass=k <= shape.k)
     return Launch(kernel, groups * cdiv(rows, shape.rows), arguments, _options(shape))
+
+
+def _columns_once(
+    x: Spec, dtype: torch.dtype, target: Target, shape: Shape | None
+) -> Launch | None:
+    """None unless all programs of a strip of rows can be on the device together."""
+    *stack, rows, k = x.shape
+    shape = shape or _COLUMNS_ONCE
+    across, strips = cdiv(k, shape.k), math.prod(stack) * cdiv(rows, shape.rows)
+    if target.backend == "hip" or not 1 < across <= target.processors:
+        return None
+    on_gpu = target.backend == "cuda"
+    patience = _PATIENCE if on_gpu else min(_PATIENCE, 1)  # the interpreter runs one at a time
+    prefetch = 128 // x.dtype.itemsize if on_gpu else 0
+    arguments = _source(x) | {
+        "shared": Slot("shared", torch.int32),
+        "lead": 2 * target.processors,  # with twice as many, L2 loses tiles before they are read
+        "Q": _constants(shape, dtype, target, patience=patience, prefetch=prefetch),
+    }
+    options = _options(shape)
+    if on_gpu and x.dtype.itemsize == 2 and target.has_format(dtype):
+        options["maxnreg"] = 64  # one more program fits on an SM, and nothing spills
+    return Launch(kernels.quantize_columns_once, strips * across, arguments, options)
 
 
 def _for(target: Target, shape: Shape) -> Shape:

@@ -111,6 +111,8 @@ def _run(x: Tensor, recipe: str, dtype: torch.dtype, swizzle: bool) -> list[Tens
     if plans.needs_first_pass(recipe):
         tensors["partials"] = empty((plans.PARTIALS,), torch.int32, device)
     for launch in launches:
+        if size := plans.shared_size(launch):
+            tensors["shared"] = torch.zeros(size, dtype=torch.int32, device=device)
         launch.run(tensors, device)
     return results
 

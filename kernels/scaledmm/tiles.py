@@ -24,6 +24,8 @@ class Tile(NamedTuple):
     store_n: int = 64
     store_buffers: int = 2
     band: int = 8
+    ahead: bool = False  # precise sums fetch a stage while the one before is multiplied
+    turns: bool = False  # their two consumers use the matrix unit strictly in turn
 
     def __str__(self) -> str:
         return " ".join(str(int(x) if isinstance(x, bool) else x) for x in self)
@@ -31,8 +33,11 @@ class Tile(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Tile:
         kernel, *numbers = text.split()
-        m, n, k, warps, stages, swap, *rest = map(int, numbers)
-        return cls(kernel, m, n, k, warps, stages, bool(swap), *rest)
+        fields: list[Any] = [
+            bool(int(number)) if name in ("swap", "ahead", "turns") else int(number)
+            for name, number in zip(cls._fields[1:], numbers, strict=False)
+        ]
+        return cls(kernel, *fields)
 
 
 def choose(problem: Problem, target: Target, processors: int) -> Tile:
@@ -44,8 +49,8 @@ def choose(problem: Problem, target: Target, processors: int) -> Tile:
 
 
 def hopper_takes_scales(problem: Problem) -> bool:
-    """That kernel has no MX or NVFP4, and looks for block scales in the first group only."""
-    return problem.scaling == "outer" or (problem.scaling, problem.split) == ("block", "dense")
+    """That kernel has no MX or NVFP4."""
+    return problem.scaling != "micro"
 
 
 def suits_tma(problem: Problem, target: Target) -> bool:
@@ -108,8 +113,9 @@ def blackwell(problem: Problem) -> Tile:
 def family(problem: Problem) -> str:
     """Problems of one family run the same inner loop, so they share a table."""
     if problem.scaling == "block":
-        by_column = problem.b.scale.rows == 1
-        return "block_by_column" if by_column else "block"
+        if problem.b.scale.rows == 1:
+            return "block_by_column"
+        return "block" if problem.split == "dense" else "grouped_block"
     return ("" if problem.split == "dense" else "grouped_") + (
         "fast" if problem.fast else "precise"
     )

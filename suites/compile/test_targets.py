@@ -117,7 +117,7 @@ def test_grouped_product(arch, split):
 
 def test_grouped_product_with_block_scales(arch):
     problem = problems.grouped("m", 8, 512, 512, 4096, dtype=native(arch), recipe="blockwise")
-    check_product(problem, arch, FP8_INSTRUCTION[arch], tma_on=())
+    check_product(problem, arch, FP8_INSTRUCTION[arch], tma_on=("sm_90",))
 
 
 @pytest.mark.parametrize("recipe", [recipe for recipe in RECIPES if recipe != "nvfp4"])
@@ -133,6 +133,14 @@ def test_quantiser_of_a_stack(arch):
     x = spec(meta(8, 4096, 4096))
     (launch,) = quantizer_plan.plan(x, "128x128", native(arch), False, KNOWN[arch])
     assert conversion(arch) in assembly(launch, arch)
+
+
+def test_quantiser_of_a_transposed_matrix(arch):
+    x = spec(meta(4096, 4096).t())
+    (launch,) = quantizer_plan.plan(x, "rowwise", native(arch), False, KNOWN[arch])
+    code = assembly(launch, arch)
+    assert conversion(arch) in code
+    assert ("prefetch.global.L2" in code) == (arch != "gfx942")
 
 
 def test_quantiser_of_groups(arch):

@@ -35,7 +35,8 @@ def test_tuned_hopper_tile(family, tile, choose_tile):
     # On few SMs every program takes many tiles, and goes round its ring of stages.
     with sm_carveout(0 if tile.per_processor > 1 else target().processors - 5):
         if family.startswith("grouped"):
-            operands, offs, parts = random_groups("m", [300, 0, 1, 417], 730, 528, 1168)
+            make = random_block_groups if family == "grouped_block" else random_groups
+            operands, offs, parts = make("m", [300, 0, 1, 417], 730, 528, 1168)
             assert_groups(scaled_grouped_mm(*operands, offs=offs, use_fast_accum=fast), parts, fast)
             return
         recipes = {"block": ("1x128", "128x128"), "block_by_column": ("1x128", "1x128")}
@@ -44,6 +45,36 @@ def test_tuned_hopper_tile(family, tile, choose_tile):
             first, second = second, first
         a, b = random_operand(first, 730, 1168), random_operand(second, 528, 1168)
         assert_product(scaled_mm(*arguments(a, b), use_fast_accum=fast), a, b, fast=fast)
+
+
+@pytest.mark.parametrize("out", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(("fast", "columns"), [(True, 496), (False, 499)])
+def test_hopper_tile_of_uneven_pieces(fast, columns, out, choose_tile):
+    if not target().is_hopper:
+        pytest.skip("needs a Hopper GPU")
+    tile = tiles.Tile("hopper", 128, 224, 128, 8, 4, store_n=32, store_buffers=4, ahead=True)
+    choose_tile(lambda problem: tile)
+    a, b = random_operand("rowwise", 730, 400), random_operand("rowwise", columns, 400)
+    bias = torch.randn(columns, device=DEVICE) * 50
+    with sm_carveout(target().processors - 4):
+        product = scaled_mm(*arguments(a, b), bias=bias, output_dtype=out, use_fast_accum=fast)
+    assert_product(product, a, b, bias, fast=fast)
+
+
+@pytest.mark.parametrize(
+    ("make", "split"),
+    [(random_groups, split) for split in "mnk"] + [(random_block_groups, "m")],
+    ids=lambda value: getattr(value, "__name__", value),
+)
+def test_hopper_consumers_in_turn(make, split, choose_tile):
+    """Also where one of them has no rows, and in groups without K."""
+    if not target().is_hopper:
+        pytest.skip("needs a Hopper GPU")
+    tile = tiles.Tile("hopper", 128, 256, 128, 8, 4, store_buffers=1, ahead=True, turns=True)
+    choose_tile(lambda problem: tile)
+    operands, offs, parts = make(split, [300, 0, 1, 200], 528, 528, 528)
+    with sm_carveout(target().processors - 3):
+        assert_groups(scaled_grouped_mm(*operands, offs=offs), parts)
 
 
 @pytest.mark.parametrize(

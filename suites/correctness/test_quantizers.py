@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from scaledmm import quantize, scaled_mm, swizzle_scales
+from scaledmm import quantize, quantizer_plan, quantizers, scaled_mm, swizzle_scales
 from suites.reference import (
     DEVICE,
     E4M3,
@@ -184,3 +184,15 @@ def test_the_product_takes_what_the_quantiser_gives(recipe):
     out = scaled_mm(*arguments(a, b))
     assert_product(out, a, b)
     assert relative_error(out, x.double() @ w.double().T) < (0.2 if "fp4" in recipe else 0.05)
+
+
+@pytest.mark.parametrize("k", [300, 1000, 40000] if ON_GPU else [300, 1000])
+@pytest.mark.parametrize("patience", [0, 256])
+def test_transposed_input_of_many_tiles(k, patience, monkeypatch):
+    """Without patience, programs do not wait for each other, and read their rows again."""
+    monkeypatch.setattr(quantizer_plan, "_PATIENCE", patience)
+    monkeypatch.setattr(quantizers, "_plan", quantizers._plan.__wrapped__)
+    x = varied(2 * k, 144).view(2, k, 144)[..., :130].mT
+    q = quantize(x, "rowwise")
+    for index, matrix in enumerate(x):
+        assert_quantized(matrix_of(q, index), matrix, "rowwise")

@@ -53,11 +53,22 @@ def test_each_gpu_gets_its_kernel(arch, kernel):
     assert plan(problem, KNOWN[arch]).kernel.__name__ == f"{kernel}_product"
 
 
-def test_grouped_block_scales_never_reach_the_hopper_kernel():
-    problem = problems.grouped("m", 8, *CUBE, recipe="blockwise")
-    assert plan(problem, HOPPER).kernel.__name__ == "portable_product"
-    with pytest.raises(ValueError, match="does not take these scales"):
-        plan(problem, HOPPER, tile=tiles.Tile("hopper", 128, 128, 128, 8, 4))
+@pytest.mark.parametrize(
+    ("recipe", "columns", "cause"),
+    [
+        ("mxfp8", 128, "does not take these scales"),
+        ("blockwise", 224, "cannot be cut into pieces"),
+        ("rowwise", 240, "cannot be cut into pieces"),
+        ("rowwise", 136, "cannot be cut into pieces"),
+    ],
+)
+def test_tiles_that_the_hopper_kernel_cannot_run(recipe, columns, cause):
+    with pytest.raises(ValueError, match=cause):
+        plan(
+            problems.dense(recipe, *CUBE),
+            HOPPER,
+            tile=tiles.Tile("hopper", 128, columns, 128, 8, 4),
+        )
 
 
 def test_the_table_holds_the_speed_tables_shapes_and_not_the_untuned_ones():

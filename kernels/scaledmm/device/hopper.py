@@ -5,15 +5,16 @@ rows of the tile and runs on its own, so one's float32 additions and stores hide
 matrix instructions. A stage has two barriers: ``full`` when its loads have landed, and ``empty``
 when every consumer is done with it.
 
-A consumer's rows are held as pieces of 64 by ``piece_n``, each one matrix instruction wide.
+A consumer's rows are held as pieces of 64 rows, each one matrix instruction wide.
 """
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 
-from scaledmm.device.hopper_store import load_factors, mma_layout, store_tile, sync_warps
+from scaledmm.device.hopper_pieces import across, first_column, width
+from scaledmm.device.hopper_store import load_factors, store_tile
+from scaledmm.device.hopper_sum import advance, give_turn, sum_in_place, sum_promoted
 from scaledmm.device.portable import UNSPECIALIZED
 from scaledmm.device.schedule import group_bounds, tile_position
 
@@ -40,7 +41,7 @@ copy_to_shared = getattr(async_copy, "async_load", None) or async_copy.async_cop
     do_not_specialize_on_alignment=["scale_a", "scale_b", "bias", "offsets"],
 )
 def hopper_product(
-    a, b, out_tiles, out, scale_a, scale_b, bias, offsets,
+    a, b, b_narrow, b_narrowest, out_tiles, out, scale_a, scale_b, bias, offsets,
     M, N, K, groups, visits, band, halved, offsets_stride, bias_stride,
     a_group_rows, b_group_rows, out_group, out_m, out_n,
     scale_a_group, scale_a_row, scale_a_k, scale_b_group, scale_b_row, scale_b_k,
@@ -49,7 +50,15 @@ def hopper_product(
     ROWS: gl.constexpr = V.block_m // V.consumers
     BLOCK: gl.constexpr = V.scaling == "block"
     x = gl.allocate_shared_memory(a.dtype, [V.stages * V.consumers, ROWS, V.block_k], a.layout)
-    y = gl.allocate_shared_memory(b.dtype, [V.stages, V.block_n, V.block_k], b.layout)
+    b_pieces, y = (), ()
+    for piece in gl.static_range(across(V)):
+        if width(piece, V) == V.piece_n:
+            b_pieces += (b,)
+        elif width(piece - 1, V) == V.piece_n:
+            b_pieces += (b_narrow,)
+        else:
+            b_pieces += (b_narrowest,)
+        y += (gl.allocate_shared_memory(b.dtype, [V.stages, width(piece, V), V.block_k], b.layout),)
     full = gl.allocate_shared_memory(gl.int64, [V.stages, 1], mbarrier.MBarrierLayout())
     empty = gl.allocate_shared_memory(gl.int64, [V.stages, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(V.stages):
@@ -71,7 +80,7 @@ def hopper_product(
         (scale_a, scale_a_group, scale_a_row, scale_a_k),
         (scale_b, scale_b_group, scale_b_row, scale_b_k),
     )
-    operands = (a, b, a_group_rows, b_group_rows)
+    operands = (a, b_pieces, a_group_rows, b_group_rows)
     output = (out_tiles, out, out_group, out_m, out_n, bias, bias_stride)
     if V.consumers == 1:
         gl.warp_specialize(
@@ -103,17 +112,6 @@ def hopper_product(
             [4, 4, 1],
             [160, 160, 32],
         )
-
-
-@gluon.jit
-def _advance(stage, phase, V: gl.constexpr):
-    wraps = stage == V.stages - 1
-    return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
-
-
-@gluon.jit
-def _before(stage, V: gl.constexpr):
-    return gl.where(stage == 0, V.stages - 1, stage - 1)
 
 
 @gluon.jit
@@ -161,14 +159,16 @@ def _produce(ring, work, scales, operands, V: gl.constexpr):
                 mbarrier.wait(empty.index(stage), phase)
                 for count in gl.static_range(1, V.consumers + 1):
                     mbarrier.expect(landed, (count * ROWS + V.block_n) * V.block_k, busy == count)
-                tma_load(b, [group * b_group_rows + n, k], landed, y.index(stage))
+                for piece in gl.static_range(len(b)):
+                    column = group * b_group_rows + n + first_column(piece, V)
+                    tma_load(b[piece], [column, k], landed, y[piece].index(stage))
                 for c in gl.static_range(V.consumers):
                     row = group * a_group_rows + m + c * ROWS
                     tma_load(a, [row, k], landed, x.index(stage * V.consumers + c), c < busy)
                 if V.scaling == "block":
-                    _copy_block_scales(ring, scales, stage, (m, m1, n, n1, k, k1), V)
+                    _copy_block_scales(ring, scales, stage, (group, m, m1, n, n1, k, k1), V)
                     async_copy.mbarrier_arrive(landed, increment_count=False)
-                stage, phase = _advance(stage, phase, V)
+                stage, phase = advance(stage, phase, V)
             tile += gl.num_programs(0)
         tile -= tiles_m * tiles_n
 
@@ -176,7 +176,7 @@ def _produce(ring, work, scales, operands, V: gl.constexpr):
 @gluon.jit
 def _copy_block_scales(ring, scales, stage, place, V: gl.constexpr):
     """Scales travel with their stage: a consumer that fetched its own would wait for memory."""
-    m, m1, n, n1, k, k1 = place
+    group, m, m1, n, n1, k, k1 = place
     ROWS: gl.constexpr = V.block_m // V.consumers
     PIECES: gl.constexpr = 1 if V.b_scale_rows == 1 else V.block_n // V.piece_n
     for depth in gl.static_range(V.block_k // 128):
@@ -184,15 +184,16 @@ def _copy_block_scales(ring, scales, stage, place, V: gl.constexpr):
         block = gl.minimum(k + depth * 128, k1 - 1) // 128
         for c in gl.static_range(V.consumers):
             into = ring[4].index(slot * V.consumers + c)
-            _copy_scales(into, scales[0], m + c * ROWS, m1, block, V.a_scale_rows)
+            _copy_scales(into, scales[0], group, m + c * ROWS, m1, block, V.a_scale_rows)
         for piece in gl.static_range(PIECES):
             into = ring[5].index(slot * PIECES + piece)
-            _copy_scales(into, scales[1], n + piece * V.piece_n, n1, block, V.b_scale_rows)
+            _copy_scales(into, scales[1], group, n + piece * V.piece_n, n1, block, V.b_scale_rows)
 
 
 @gluon.jit
-def _copy_scales(into, scale, first, size, block, SHARED_BY: gl.constexpr):
-    pointer, _, row_stride, k_stride = scale
+def _copy_scales(into, scale, group, first, size, block, SHARED_BY: gl.constexpr):
+    pointer, group_stride, row_stride, k_stride = scale
+    pointer += gl.to_tensor(group).to(gl.int64) * group_stride
     rows = first + gl.arange(0, into.shape[0], gl.BlockedLayout([1], [32], [1], [0]))
     places = gl.minimum(rows, size - 1) // SHARED_BY * row_stride + block * k_stride
     copy_to_shared(into, pointer + places)
@@ -208,6 +209,8 @@ def _consume(ring, work, scales, output, V: gl.constexpr, WHICH: gl.constexpr):
         staging = (gl.allocate_shared_memory(output[0].dtype, SHAPE, output[0].layout),)
     tile = gl.program_id(0)
     end, stage, phase = tile * 0, tile * 0, tile * 0
+    if V.turns and WHICH == 1:
+        give_turn(WHICH, tile * 0 + 1)
     for group in range(1 if V.split == "dense" else visits):
         end, m0, m1, n0, n1, k0, k1 = group_bounds(group, end, sizes, offsets, V.split)
         tiles_m, tiles_n = gl.cdiv(m1 - m0, V.block_m), gl.cdiv(n1 - n0, V.block_n)
@@ -220,141 +223,18 @@ def _consume(ring, work, scales, output, V: gl.constexpr, WHICH: gl.constexpr):
                 factors = load_factors(scales, output, place, steps > 0, V)
                 depth = (first, steps, k0, k1)
                 if V.promote:
-                    acc, stage, phase = _sum_promoted(ring, stage, phase, depth, V, WHICH)
+                    both = (m + (1 - WHICH) * ROWS < m_end).to(gl.int32)
+                    acc, stage, phase = sum_promoted(ring, stage, phase, depth, both, V, WHICH)
                 else:
-                    acc, stage, phase = _sum_in_place(ring, stage, phase, depth, V, WHICH)
+                    acc, stage, phase = sum_in_place(ring, stage, phase, depth, V, WHICH)
                 store_tile(acc, factors, staging, output, place, sizes[0], V)
             else:
                 for _ in range(steps):
                     mbarrier.wait(ring[2].index(stage), phase)
                     mbarrier.arrive(ring[3].index(stage))
-                    stage, phase = _advance(stage, phase, V)
+                    stage, phase = advance(stage, phase, V)
             tile += gl.num_programs(0)
         tile -= tiles_m * tiles_n
     if V.store_buffers > 0:
         tma.store_wait(0)
         staging[0]._keep_alive()
-
-
-@gluon.jit
-def _zero_pieces(V: gl.constexpr):
-    pieces = ()
-    for _ in gl.static_range(V.block_m // V.consumers // 64 * (V.block_n // V.piece_n)):
-        pieces += (gl.zeros([64, V.piece_n], gl.float32, mma_layout(V.piece_n)),)
-    return pieces
-
-
-@gluon.jit
-def _piece_operands(x, y, PIECE: gl.constexpr, V: gl.constexpr):
-    ACROSS: gl.constexpr = V.block_n // V.piece_n
-    return x.slice(PIECE // ACROSS * 64, 64), y.slice(PIECE % ACROSS * V.piece_n, V.piece_n)
-
-
-@gluon.jit
-def _await_stage(ring, stage, phase, step, depth, V: gl.constexpr, WHICH: gl.constexpr):
-    mbarrier.wait(ring[2].index(stage), phase)
-    x, y = ring[0].index(stage * V.consumers + WHICH), ring[1].index(stage)
-    if V.split == "k":
-        first, _, k0, k1 = depth
-        k = first + step * V.block_k
-        if (k < k0) | (k + V.block_k > k1):
-            # Every consumer clears y. They write the same bytes, so none waits for another.
-            _clear_outside(x, k0 - k, k1 - k)
-            _clear_outside(y, k0 - k, k1 - k)
-            hopper.fence_async_shared()
-            sync_warps()
-    return x, y
-
-
-@gluon.jit
-def _clear_outside(tile, low, high):
-    """Zero what a step took in from the neighbouring groups along K."""
-    LAYOUT: gl.constexpr = gl.BlockedLayout([1, 16], [4, 8], [4, 1], [1, 0])
-    depth = gl.arange(0, tile.shape[1], gl.SliceLayout(0, LAYOUT))[None, :]
-    keep = gl.where((depth >= low) & (depth < high), 0xFF, 0).to(gl.uint8)
-    ROWS: gl.constexpr = tile.shape[0]
-    for row in gl.static_range(0, ROWS, 16):
-        rows = tile.slice(row, 16)
-        codes = rows.load(LAYOUT).to(gl.uint8, bitcast=True) & keep
-        rows.store(codes.to(tile.dtype, bitcast=True))
-
-
-@gluon.jit
-def _sum_in_place(ring, stage, phase, depth, V: gl.constexpr, WHICH: gl.constexpr):
-    """Fast accumulation: one step's instructions are in flight while the next are issued."""
-    acc = _zero_pieces(V)
-    for step in range(depth[1]):
-        x, y = _await_stage(ring, stage, phase, step, depth, V, WHICH)
-        issued = ()
-        for piece in gl.static_range(len(acc)):
-            left, right = _piece_operands(x, y, piece, V)
-            issued += (
-                hopper.warpgroup_mma(left, right.permute((1, 0)), acc[piece], is_async=True),
-            )
-        acc = _wait_for(issued, len(acc))
-        mbarrier.arrive(ring[3].index(_before(stage, V)), pred=step > 0)
-        stage, phase = _advance(stage, phase, V)
-    acc = _wait_for(acc, 0)
-    mbarrier.arrive(ring[3].index(_before(stage, V)), pred=depth[1] > 0)
-    return acc, stage, phase
-
-
-@gluon.jit
-def _wait_for(pieces, IN_FLIGHT: gl.constexpr):
-    if len(pieces) == 1:
-        done = (hopper.warpgroup_mma_wait(IN_FLIGHT, deps=pieces),)
-    else:
-        done = hopper.warpgroup_mma_wait(IN_FLIGHT, deps=pieces)
-    return done
-
-
-@gluon.jit
-def _sum_promoted(ring, stage, phase, depth, V: gl.constexpr, WHICH: gl.constexpr):
-    """Precise accumulation: each 128 of K is summed from zero, scaled, and added in float32."""
-    DEPTHS: gl.constexpr = V.block_k // 128
-    acc = _zero_pieces(V)
-    part = acc[0]
-    for step in range(depth[1]):
-        x, y = _await_stage(ring, stage, phase, step, depth, V, WHICH)
-        for d in gl.static_range(DEPTHS):
-            factors, summed = (), ()
-            if V.scaling == "block":
-                for piece in gl.static_range(len(acc)):
-                    factors += (_block_factor(ring, stage * DEPTHS + d, piece, V, WHICH),)
-            for piece in gl.static_range(len(acc)):
-                left, right = _piece_operands(x, y, piece, V)
-                left, right = left.slice(d * 128, 128, 1), right.slice(d * 128, 128, 1)
-                token = hopper.warpgroup_mma(
-                    left, right.permute((1, 0)), part, use_acc=False, is_async=True
-                )
-                part = hopper.warpgroup_mma_wait(0, deps=(token,))
-                if d == DEPTHS - 1 and piece == len(acc) - 1:
-                    mbarrier.arrive(ring[3].index(stage))
-                if V.scaling == "block":
-                    summed += (_multiply_add(part, factors[piece], acc[piece]),)
-                else:
-                    summed += (acc[piece] + part,)
-            acc = summed
-        stage, phase = _advance(stage, phase, V)
-    return acc, stage, phase
-
-
-@gluon.jit
-def _multiply_add(x, y, z):
-    """Pinned in place: below the next instruction, it would keep two parts alive, and spill."""
-    return gl.inline_asm_elementwise(
-        "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [x, y, z], gl.float32, is_pure=False, pack=1
-    )
-
-
-@gluon.jit
-def _block_factor(ring, slot, PIECE: gl.constexpr, V: gl.constexpr, WHICH: gl.constexpr):
-    MMA: gl.constexpr = mma_layout(V.piece_n)
-    ACROSS: gl.constexpr = V.block_n // V.piece_n
-    rows = ring[4].index(slot * V.consumers + WHICH).slice(PIECE // ACROSS * 64, 64)
-    if V.b_scale_rows == 1:
-        columns = ring[5].index(slot).slice(PIECE % ACROSS * V.piece_n, V.piece_n)
-    else:
-        columns = ring[5].index(slot * ACROSS + PIECE % ACROSS)
-    by_row = rows.load(gl.SliceLayout(1, MMA))[:, None]
-    return by_row * columns.load(gl.SliceLayout(0, MMA))[None, :]

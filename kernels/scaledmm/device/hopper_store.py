@@ -5,14 +5,11 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
+from scaledmm.device.hopper_pieces import across, first_column, mma_layout, width
+
 # Renamed after Triton 3.6.
 sync_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
-
-
-@gluon.constexpr_function
-def mma_layout(columns):
-    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, 32])
 
 
 @gluon.jit
@@ -32,8 +29,9 @@ def load_factors(scales, output, place, live, V: gl.constexpr):
             row_scales += (_load_scales(scales[0], group, rows, live),)
         if V.bias == "m":
             row_biases += (gl.load(bias + rows * bias_stride),)
-    for j in gl.static_range(0, V.block_n, V.piece_n):
-        columns = gl.minimum(n + j + gl.arange(0, V.piece_n, SPREAD), n1 - 1).to(gl.int64)
+    for j in gl.static_range(across(V)):
+        columns = n + first_column(j, V) + gl.arange(0, width(j, V), SPREAD)
+        columns = gl.minimum(columns, n1 - 1).to(gl.int64)
         if V.scaling == "outer" and V.b_scale_rows == 0:
             column_scales += (gl.load(scales[1][0]),)
         elif V.scaling == "outer":
@@ -52,44 +50,52 @@ def _load_scales(scale, group, rows, live):
 
 @gluon.jit
 def store_tile(acc, factors, staging, output, place, M, V: gl.constexpr):
-    row_scales, row_biases, column_scales, column_biases = factors
-    group, m, m1, n, n1 = place
-    ACROSS: gl.constexpr = V.block_n // V.piece_n
-    CHUNKS: gl.constexpr = V.piece_n // V.store_n
-    MMA: gl.constexpr = mma_layout(V.piece_n)
+    STORES: gl.constexpr = len(acc) // across(V) * V.block_n // V.store_n
+    if V.store_buffers > 0 and STORES % V.store_buffers != 0:
+        tma.store_wait(0)  # the last tile did not end on the last buffer
     for piece in gl.static_range(len(acc)):
-        result = acc[piece]
-        if V.scaling == "outer":
-            by_row = gl.convert_layout(row_scales[piece // ACROSS], gl.SliceLayout(1, MMA))
-            if V.b_scale_rows == 0:
-                result *= (by_row * column_scales[piece % ACROSS])[:, None]
-            else:
-                by_column = gl.convert_layout(column_scales[piece % ACROSS], gl.SliceLayout(0, MMA))
-                result = result * by_row[:, None] * by_column[None, :]
-        if V.bias == "m":
-            by_row_bias = gl.convert_layout(row_biases[piece // ACROSS], gl.SliceLayout(1, MMA))
-            result += by_row_bias.to(gl.float32)[:, None]
-        elif V.bias == "n":
-            shifts = gl.convert_layout(column_biases[piece % ACROSS], gl.SliceLayout(0, MMA))
-            result += shifts.to(gl.float32)[None, :]
-        result = result.to(output[1].dtype.element_ty)
-        corner = (group, m + piece // ACROSS * 64, m1, n + piece % ACROSS * V.piece_n, n1)
-        if V.store_buffers == 0:
-            _store_direct(result, output, corner, V)
-        elif not V.direct_store:  # noqa: SIM114 (decided when compiling; the next when running)
-            _store_staged(result, staging[0], output[0], corner, M, piece * CHUNKS, V)
-        elif _is_whole(corner, V):
-            _store_staged(result, staging[0], output[0], corner, M, piece * CHUNKS, V)
-        else:
-            tma.store_wait(0)  # this piece's turn in the ring of buffers is skipped
-            _store_direct(result, output, corner, V)
+        _store_piece(acc[piece], factors, staging, output, place, M, piece, V)
 
 
 @gluon.jit
-def _is_whole(corner, V: gl.constexpr):
+def _store_piece(result, factors, staging, output, place, M, PIECE: gl.constexpr, V: gl.constexpr):
+    row_scales, row_biases, column_scales, column_biases = factors
+    group, m, m1, n, n1 = place
+    ROW: gl.constexpr = PIECE // across(V)
+    COLUMN: gl.constexpr = PIECE % across(V)
+    TURN: gl.constexpr = (ROW * V.block_n + first_column(PIECE, V)) // V.store_n
+    MMA: gl.constexpr = mma_layout(width(PIECE, V))
+    if V.scaling == "outer":
+        by_row = gl.convert_layout(row_scales[ROW], gl.SliceLayout(1, MMA))
+        if V.b_scale_rows == 0:
+            result *= (by_row * column_scales[COLUMN])[:, None]
+        else:
+            by_column = gl.convert_layout(column_scales[COLUMN], gl.SliceLayout(0, MMA))
+            result = result * by_row[:, None] * by_column[None, :]
+    if V.bias == "m":
+        by_row_bias = gl.convert_layout(row_biases[ROW], gl.SliceLayout(1, MMA))
+        result += by_row_bias.to(gl.float32)[:, None]
+    elif V.bias == "n":
+        shifts = gl.convert_layout(column_biases[COLUMN], gl.SliceLayout(0, MMA))
+        result += shifts.to(gl.float32)[None, :]
+    result = result.to(output[1].dtype.element_ty)
+    corner = (group, m + ROW * 64, m1, n + first_column(PIECE, V), n1)
+    if V.store_buffers == 0:
+        _store_direct(result, output, corner, V)
+    elif not V.direct_store:  # noqa: SIM114 (decided when compiling; the next when running)
+        _store_staged(result, staging[0], output[0], corner, M, TURN, V)
+    elif _is_whole(corner, width(PIECE, V), V):
+        _store_staged(result, staging[0], output[0], corner, M, TURN, V)
+    else:
+        tma.store_wait(0)  # this piece's turn in the ring of buffers is skipped
+        _store_direct(result, output, corner, V)
+
+
+@gluon.jit
+def _is_whole(corner, WIDTH: gl.constexpr, V: gl.constexpr):
     """TMA clips at the tensor's edge, but knows nothing of a group's."""
     _, m, m1, n, n1 = corner
-    return (n + V.piece_n <= n1) & (n % 8 == 0) if V.split == "n" else m + 64 <= m1
+    return (n + WIDTH <= n1) & (n % 8 == 0) if V.split == "n" else m + 64 <= m1
 
 
 @gluon.jit
@@ -98,14 +104,17 @@ def _store_staged(result, staging, out_tiles, corner, M, TURN: gl.constexpr, V: 
     if V.split == "batch" or V.split == "k":
         m += group * M
     chunks = _chunks(result, V.store_n)
-    for index in gl.static_range(len(chunks)):
-        buffer = staging.index((TURN + index) % V.store_buffers)
-        tma.store_wait(V.store_buffers - 1)
+    TOGETHER: gl.constexpr = len(chunks) if len(chunks) <= V.store_buffers else 1
+    for first in gl.static_range(0, len(chunks), TOGETHER):
+        tma.store_wait(V.store_buffers - TOGETHER)
         sync_warps()
-        buffer.store(chunks[index])
+        for index in gl.static_range(first, first + TOGETHER):
+            staging.index((TURN + index) % V.store_buffers).store(chunks[index])
         hopper.fence_async_shared()
         sync_warps()
-        tma_store(out_tiles, [m, n + index * V.store_n], buffer)
+        for index in gl.static_range(first, first + TOGETHER):
+            buffer = staging.index((TURN + index) % V.store_buffers)
+            tma_store(out_tiles, [m, n + index * V.store_n], buffer)
 
 
 @gluon.jit
@@ -123,15 +132,15 @@ def _chunks(x, WIDTH: gl.constexpr):
 def _store_direct(result, output, corner, V: gl.constexpr):
     group, m, m1, n, n1 = corner
     out, out_group, out_m, out_n = output[1], output[2], output[3], output[4]
-    MMA: gl.constexpr = mma_layout(V.piece_n)
+    MMA: gl.constexpr = mma_layout(result.shape[1])
     rows = m + gl.arange(0, 64, gl.SliceLayout(1, MMA))
-    columns = gl.arange(0, V.piece_n, gl.SliceLayout(0, MMA))
+    columns = gl.arange(0, result.shape[1], gl.SliceLayout(0, MMA))
     starts = gl.to_tensor(group).to(gl.int64) * out_group + rows.to(gl.int64) * out_m
     if V.paired:
         # Even already; written so that the compiler knows, and stores two columns at once.
-        starts, width, across = (starts + n) // 2 * 2, (n1 - n) // 2 * 2, columns
+        starts, room, steps = (starts + n) // 2 * 2, (n1 - n) // 2 * 2, columns
     else:
-        starts, width = starts + n.to(gl.int64) * out_n, n1 - n
-        across = columns.to(gl.int64) * out_n
-    inside = (rows < m1)[:, None] & (columns < width)[None, :]
-    gl.store((out + starts)[:, None] + across[None, :], result, mask=inside)
+        starts, room = starts + n.to(gl.int64) * out_n, n1 - n
+        steps = columns.to(gl.int64) * out_n
+    inside = (rows < m1)[:, None] & (columns < room)[None, :]
+    gl.store((out + starts)[:, None] + steps[None, :], result, mask=inside)

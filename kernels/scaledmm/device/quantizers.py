@@ -266,6 +266,58 @@ def quantize_columns(
             tl.store(data + depth[None, :], codes, mask=inside)
 
 
+@triton.jit(do_not_specialize=["lead"])
+def quantize_columns_once(
+    x, data, scale, shared, R, K, x_group, x_row, x_k, lead,
+    Q: tl.constexpr,
+):  # fmt: skip
+    """The same for a stack, with one read of ``x``: a tile waits in registers for its scales.
+
+    The programs whose tiles make up the same rows run together, and pool their largest magnitudes
+    in ``shared``, which starts as zeros. For each such strip it has those, and then a count.
+    """
+    across, down = tl.cdiv(K, Q.block_k), tl.cdiv(R, Q.block_rows)
+    strip, k = tl.program_id(0) // across, tl.program_id(0) % across * Q.block_k
+    group = (strip // down).to(tl.int64)
+    rows = strip % down * Q.block_rows + tl.arange(0, Q.block_rows)
+    whole, x = x, x + group * x_group
+    shared += strip.to(tl.int64) * (Q.block_rows + 32)
+    pooled, count = shared + tl.arange(0, Q.block_rows), shared + Q.block_rows
+    values = _load_as_is(x, rows, k + tl.arange(0, Q.block_k), R, K, x_row, x_k, True)
+    if Q.prefetch:
+        _prefetch(whole, tl.program_id(0) + lead, R, K, x_group, x_k, Q)
+    tl.atomic_max(pooled, tl.max(_magnitudes(values.to(tl.float32)), 1), sem="relaxed")
+    tl.debug_barrier()
+    arrived, looks = tl.atomic_add(count, 1, sem="acq_rel") + 1, 0
+    while (arrived < across) & (looks < Q.patience):
+        arrived, looks = tl.atomic_add(count, 0, sem="acquire"), looks + 1
+    if arrived < across:
+        # Nothing promises that the others are running, so to wait for ever could hang the GPU.
+        for other in range(0, K, 16):
+            more = _load(x, rows, other + tl.arange(0, 16), R, K, x_row, x_k)
+            tl.atomic_max(pooled, tl.max(_magnitudes(more), 1), sem="relaxed")
+    tl.debug_barrier()
+    factors = _scale_for(tl.load(pooled), Q.largest)
+    if k == 0:
+        tl.store(scale + group * R + rows, factors, mask=rows < R)
+    _store(data + group * R * K, values.to(tl.float32), (1.0 / factors)[:, None], rows, k, R, K, Q)
+
+
+@triton.jit
+def _prefetch(x, program, R, K, x_group, x_k, Q: tl.constexpr):
+    """Brings a later program's tile into L2, so that memory has work while programs wait."""
+    if program < tl.num_programs(0):
+        across, down = tl.cdiv(K, Q.block_k), tl.cdiv(R, Q.block_rows)
+        strip = program // across
+        EACH: tl.constexpr = Q.block_rows // Q.prefetch
+        index = tl.arange(0, Q.block_k * EACH)
+        rows = tl.minimum(strip % down * Q.block_rows + index % EACH * Q.prefetch, R - 1)
+        depth = tl.minimum(program % across * Q.block_k + index // EACH, K - 1)
+        places = x + (strip // down).to(tl.int64) * x_group + depth.to(tl.int64) * x_k + rows
+        CODE: tl.constexpr = "prefetch.global.L2 [$1]; mov.s32 $0, 0;"
+        tl.inline_asm_elementwise(CODE, "=r,l", [places], tl.int32, is_pure=False, pack=1)
+
+
 @triton.jit(do_not_specialize=["R", "blocks"])
 def swizzle_atoms(scale, out, R, blocks, scale_row, scale_block):
     """One atom of 128 rows by 4 blocks, padded with zeros."""

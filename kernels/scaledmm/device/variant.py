@@ -33,7 +33,9 @@ class Variant(Constants):
     # The pipeline, in the Hopper kernel.
     stages: int = 0
     consumers: int = 0
-    piece_n: int = 0  # columns of one matrix instruction
+    ahead: bool = False  # as in Tile
+    turns: bool = False
+    piece_n: int = 0  # columns of the widest matrix instruction
     store_n: int = 0  # columns of one store
     store_buffers: int = 0  # 0: no TMA store
     direct_store: bool = False  # some tiles are stored from registers
@@ -53,5 +55,7 @@ class Quantizer(Constants):
     ragged: bool = True  # some tile crosses an edge
     packed: bool = False  # FP4 is rounded by way of float16, in half the instructions
     one_pass: bool = False  # a row fits in registers
+    prefetch: int = 0  # values that one prefetch covers; 0: none
+    patience: int = 0  # how often a program looks whether the others have come
     partials: int = 0  # of the whole tensor's largest magnitude
     native_e4m3: bool = False  # for NVFP4's scales
