@@ -340,3 +340,17 @@ def test_what_a_library_reads_while_it_is_imported_ahead_is_recorded(joined):
     assert repo.gate(*gate, hardware="B200").result("test_a")["reused"] is not None
     joined.write({"mode.txt": "newer"})
     assert repo.gate(*gate, hardware="B200").outcomes()["test_a"] == "failed"
+
+
+@pytest.mark.slow
+def test_tests_find_the_driver_started_if_a_library_asked_for_it_while_imported_ahead(joined):
+    suite = "{paths: [test_a.py], env: {PYTHONPATH: site-packages, CARDS: '1'}}"
+    parts = {f"site-packages/{name}": text for name, text in LIBRARIES.items() if "torch/" in name}
+    test = "import torch, torch.asks\ndef test_a(): assert torch.cuda.STARTED"
+    parts |= {"site-packages/torch/__init__.py": "", "test_a.py": test}
+    parts["site-packages/torch/cuda.py"] += "def is_initialized(): return False"
+    joined.write({"hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}", **parts})
+    options = "--hardware=B200", "--workers-per-device=1", "--retries=0", "-v"
+    cold, warm = (joined.run(*options) for _ in range(2))
+    assert "imported ahead for" in warm.err
+    assert cold.outcomes() == warm.outcomes() == {"test_a": "passed"}

@@ -63,7 +63,7 @@ class ForkServer:
             new = tuple(one for one in imports.imports if one.module not in self._preloaded)
             if new and not self._stays_cold:
                 self._preloaded.update(one.module for one in new)
-                self._send(Preload(new), [])
+                self._send(imports._replace(imports=new), [])
 
     def import_ahead(self, imports: ImportAhead, patience: float) -> bool:
         """Start the server, and wait for it. After a failure, the next worker starts a new one."""

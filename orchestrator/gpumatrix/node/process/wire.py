@@ -49,6 +49,7 @@ class Preload(NamedTuple):
     """From a worker, through the agent, to its fork server."""
 
     imports: tuple[Import, ...]
+    by_tests: bool = False  # and not by the collection, which every worker makes
 
 
 class Imported(NamedTuple):

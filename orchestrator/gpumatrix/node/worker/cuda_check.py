@@ -13,9 +13,11 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+_asked_at_start = False
+
 
 @contextlib.contextmanager
-def answered_elsewhere() -> Iterator[None]:
+def answered_elsewhere(by_tests: bool = False) -> Iterator[None]:
     """Only that question: whoever counts or opens devices still touches them, and is noticed."""
     native: Any = sys.modules.get("torch._C")
     if (count := getattr(native, "_cuda_getDeviceCount", None)) is None:
@@ -23,14 +25,23 @@ def answered_elsewhere() -> Iterator[None]:
         return
 
     def answer() -> Any:
-        is_asked = sys._getframe(1).f_code.co_name == "is_available"
-        return int(_is_available()) if is_asked else count()
+        global _asked_at_start
+        if sys._getframe(1).f_code.co_name != "is_available":
+            return count()
+        _asked_at_start |= not by_tests
+        return int(_is_available())
 
     native._cuda_getDeviceCount = answer
     try:
         yield
     finally:
         native._cuda_getDeviceCount = count
+
+
+def catch_up() -> None:
+    """After collection: a test that forks must find the driver started, as if cold."""
+    if _asked_at_start:
+        sys.modules["torch"].cuda.is_available()
 
 
 @functools.cache

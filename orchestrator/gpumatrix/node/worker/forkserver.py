@@ -74,7 +74,7 @@ def _serve(agent: Channel, on_harmless: Callable[[str], None]) -> tuple[Spawn, l
             continue
         if isinstance(message, Preload):
             early_imports.OF_PROCESS.trust()
-            if not preload.preload(message.imports, on_harmless):
+            if not preload.preload(message, on_harmless):
                 os._exit(UNFIT)
             continue
         gc.freeze()  # or each worker's collector copies every page

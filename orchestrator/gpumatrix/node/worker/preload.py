@@ -13,7 +13,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from types import FrameType
 
@@ -34,6 +34,7 @@ class ImportWatcher:
     def __init__(self, root: str, tell: Callable[[Preload | Imported], None]) -> None:
         self._root, self._tell = root + os.sep, tell
         self._at_start = dict(os.environ)
+        self._is_testing = False
         self._settled: dict[str, str | None] | None = None
         self._seen: dict[str, dict[str, str | None]] = {}
         self._libraries: set[str] = set()
@@ -70,6 +71,7 @@ class ImportWatcher:
         steps = [Import(n, env, None) for n, env in self._steps.items() if n in sys.modules]
         self._libraries |= {step.module for step in steps if self._is_installed(step.module)}
         self.report()
+        self._is_testing = True
         if self._sees_all:
             early = sum(step.module in self._of_conftests for step in steps)
             self._tell(Imported(installation.digest(), tuple(steps), early, self._own_files()))
@@ -79,7 +81,7 @@ class ImportWatcher:
             done = [n for n in self._seen if n in sys.modules and _top(n) in self._libraries]
             imports = (Import(name, self._seen.pop(name), _file(name)) for name in done)
             if done:
-                self._tell(Preload(tuple(imports)))
+                self._tell(Preload(tuple(imports), self._is_testing))
 
     def _own_files(self) -> tuple[str, ...]:
         specs = (getattr(one, "__dict__", {}).get("__spec__") for one in list(sys.modules.values()))
@@ -99,9 +101,9 @@ class ImportWatcher:
         return self._last[1]
 
 
-def preload(imports: Sequence[Import], on_harmless: Callable[[str], None]) -> bool:
+def preload(message: Preload, on_harmless: Callable[[str], None]) -> bool:
     """Replay the imports. False if this process can no longer be forked safely."""
-    for module, env, origin in imports:
+    for module, env, origin in message.imports:
         if module in sys.modules:
             on_harmless(module)
             continue
@@ -110,7 +112,7 @@ def preload(imports: Sequence[Import], on_harmless: Callable[[str], None]) -> bo
             if spec is None or spec.origin != origin:
                 return False
         try:
-            with _environment(env), cuda_check.answered_elsewhere():
+            with _environment(env), cuda_check.answered_elsewhere(message.by_tests):
                 importlib.import_module(module)
         except Exception:  # some submodules exist only as their package's doing
             if "." not in module:

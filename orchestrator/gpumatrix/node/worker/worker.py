@@ -40,6 +40,7 @@ from gpumatrix.node.process.wire import (
     Started,
 )
 from gpumatrix.node.worker import (
+    cuda_check,
     device_state,
     early_imports,
     installation,
@@ -225,6 +226,7 @@ class Worker:
         self._collection = Collection(session.items, self._spawn.start.launch.secrets.hide)
         errors = any(file.outcome is not Outcome.SKIPPED for file in self._files.values())
         early_imports.OF_PROCESS.finish(errors)
+        cuda_check.catch_up()
         self._watcher.settle()
         tear_down_between_repeats(session)
         self._choose_next_at_teardown(session)
