@@ -347,7 +347,7 @@ def test_tests_find_the_driver_started_if_a_library_asked_for_it_while_imported_
     suite = "{paths: [test_a.py], env: {PYTHONPATH: site-packages, CARDS: '1'}}"
     parts = {f"site-packages/{name}": text for name, text in LIBRARIES.items() if "torch/" in name}
     test = "import torch, torch.asks\ndef test_a(): assert torch.cuda.STARTED"
-    parts |= {"site-packages/torch/__init__.py": "", "test_a.py": test}
+    parts |= {"site-packages/torch/__init__.py": "import torch.cuda", "test_a.py": test}
     parts["site-packages/torch/cuda.py"] += "def is_initialized(): return False"
     joined.write({"hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}", **parts})
     options = "--hardware=B200", "--workers-per-device=1", "--retries=0", "-v"
