@@ -157,6 +157,8 @@ def _coverage(report: CompileReport) -> str:
     which = "Each case" if report.every_config else "Each kernel's largest case"
     which = "Each case that differs from the base's" if report.base else which
     far = "in every config" if report.every_config else "until a config fitted (--all does more)"
+    if report.every_config and any(build.ends_tuning for build in builds):
+        far += ", up to an error at which the autotuner would stop"
     cached = sum(build.cached for build in builds)
     return f"{which} was compiled {far}: {count(len(builds), 'build')}, {cached:,} from the cache."
 
