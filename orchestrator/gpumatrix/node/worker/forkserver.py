@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from gpumatrix.node.process import process_guard, reaper
 from gpumatrix.node.process.wire import Channel, ImportAhead, Preload, Spawn
-from gpumatrix.node.worker import bytecode, early_imports, inputs, installation, preload
+from gpumatrix.node.worker import bytecode, early_imports, installation, preload
 
 #: The exit status of a server whose imports have made it unfit to fork.
 UNFIT = 75
@@ -66,6 +66,8 @@ def _serve(agent: Channel, on_harmless: Callable[[str], None]) -> tuple[Spawn, l
             os._exit(0)
         if isinstance(message, ImportAhead):
             if message.observed:
+                from gpumatrix.node.worker import inputs  # it needs pytest, which may be absent
+
                 inputs.observe_ahead()
             if not early_imports.OF_PROCESS.load(message, on_harmless):
                 os._exit(UNFIT)
