@@ -103,7 +103,7 @@ _repeats: dict[tuple[object, ...], _Repeat] = {}
 
 
 def forget_plans() -> None:
-    """For tests and the tuner, which change how plans are made."""
+    """For tests, which change how plans are made."""
     _repeats.clear()
     _plan.cache_clear()
 

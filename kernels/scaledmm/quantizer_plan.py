@@ -48,7 +48,7 @@ _SHAPES = {
 _FIRST_PASS = Shape(8, 1024, 8)
 _COLUMNS = Shape(64, 128, 8)
 _COLUMNS_ONCE = Shape(64, 256, 8)
-_PATIENCE = 256  # looks at memory, of about a microsecond each
+_PATIENCE = 256  # looks at memory, before a program stops waiting for the others
 _LONGEST_ROW_IN_REGISTERS = 32768
 PARTIALS = 512
 
@@ -196,10 +196,9 @@ def plan_swizzle(scale: Spec) -> Launch:
 def _rowwise(x: Spec, dtype: torch.dtype, target: Target, shape: Shape | None) -> Launch:
     *stack, rows, k = x.shape
     groups, arguments = math.prod(stack), _source(x)
-    transposed = x.strides[-2] == 1 and x.strides[-1] > 1
-    if transposed and (once := _columns_once(x, dtype, target, shape)):
-        return once
-    if transposed:
+    if x.strides[-2] == 1 and x.strides[-1] > 1:
+        if once := _columns_once(x, dtype, target, shape):
+            return once
         kernel, shape = kernels.quantize_columns, shape or _COLUMNS
         arguments |= {"offsets": None, "groups": groups, "offsets_stride": 0}
         arguments |= {"data_group": rows * k, "data_row": k, "Q": _constants(shape, dtype, target)}

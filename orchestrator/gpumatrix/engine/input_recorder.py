@@ -54,14 +54,15 @@ class InputRecorder(Recorder):
 
     def __init__(self, context: JobContext, snapshot: Callable[[], Snapshot]) -> None:
         self._context, self._snapshot = context, snapshot
-        self._is_on = context.records_inputs
         self._recordings: dict[Target, Recording] = {}
         self._of_worker: dict[int, Recording] = {}
         self._indivisible: set[Target] = set()
 
     def instructions(self, launch: m.Launch, device: Device) -> Iterable[object]:
-        target = launch.target
-        if not self._is_on or why_unobserved(self._context.suites[target.suite], target.variant):
+        context, target = self._context, launch.target
+        if not context.records_inputs or why_unobserved(
+            context.suites[target.suite], target.variant
+        ):
             return ()
         if target not in self._recordings:
             self._recordings[target] = Recording(f"{launch.run_uid} {target}")

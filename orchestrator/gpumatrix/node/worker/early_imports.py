@@ -87,7 +87,7 @@ class EarlyImports:
         if command.installation != installation.digest():
             return _refuse("the installed packages have changed")
         root = os.environ["PWD"]
-        trees = Origins(root, ()), Origins(command.project, ())
+        trees = Origins(root), Origins(command.project)
         self._is_own = functools.cache(lambda file: any(tree.in_project(file) for tree in trees))
         guard = _Guard(self._is_own)
         sys.meta_path.insert(0, guard)

@@ -14,7 +14,7 @@ class Observer:
     """Observes from its making on. A fork goes on from what its parent has seen."""
 
     def __init__(self, root: str) -> None:
-        self.trace = Trace(Origins(root, ()))
+        self.trace = Trace(Origins(root))
         self.calls, self.accesses = Calls(self.trace), Accesses(self.trace)
         self.accesses.start()
         self.calls.start()

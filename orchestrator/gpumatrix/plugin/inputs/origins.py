@@ -9,7 +9,6 @@ import stat
 import sys
 import sysconfig
 import zlib
-from collections.abc import Iterable
 from enum import Enum, auto
 from os import listdir  # bound here, since the recorder and tests replace them
 from os import stat as status_of
@@ -43,9 +42,7 @@ class Origin(Enum):
 
 
 class Origins:
-    """``scratch`` are folders whose files a run makes for itself."""
-
-    def __init__(self, root: str, scratch: Iterable[str]) -> None:
+    def __init__(self, root: str) -> None:
         self._roots = tuple({f"{root}/", f"{realpath(root)}/"})
         self._standard = (sysconfig.get_path("stdlib") + "/", os.path.dirname(os.__file__) + "/")
         homes = {sys.prefix, sys.base_prefix}
@@ -53,7 +50,7 @@ class Origins:
         # A Python in /usr does not make all of /usr its own.
         homes = {home for home in homes if not f"{root}/".startswith(f"{home}/")} - {"/usr"}
         self._installed = (_OWN, *self._standard, *(f"{home}/" for home in homes))
-        self._scratch = [f"{folder}/" for folder in scratch if folder]
+        self._scratch: list[str] = []  # folders whose files a run makes for itself
 
     def in_project(self, path: str) -> str | None:
         """From the root, for an absolute and normal path that lies in the project."""
