@@ -8,7 +8,7 @@ Caches, stores and figures stay in DIR, so steps can be run in several calls, in
     pinned     xdist, cold, with every kernel pinned to the first config that fits
     first      gpumatrix --autotune first, cold
     ahead      the same on a node with a cold cache, with the store of `first`
-    recording  the same, warm, without and with --record-inputs
+    recording  the same, warm, in five pairs without and with --record-inputs
     full       gpumatrix --record-inputs, cold: the nightly
     recorded   gpumatrix --autotune recorded, warm, after `full`
     shipped    xdist, cold, on the project as it is
@@ -95,9 +95,10 @@ _RATIOS = (
     Ratio("full", "shipped", "seconds", 1.5),
     Ratio("ahead", "pinned", "held", 2),
     Ratio("recorded", "warm", "seconds"),
-    Ratio("warm first, recording", "warm first", "seconds", 1 / 1.05),
 )
 _GATE_TARGET = 10
+_RECORDING_PAIRS = 5
+_RECORDING_TARGET = 1 / 1.05
 
 
 class Benchmark:
@@ -136,8 +137,11 @@ class Benchmark:
                 self._ours(name, "ahead", "first", *first)
             case "recording":
                 self._ours("warming up", "first", "first", *first, "--record-inputs")
-                self._ours("warm first", "first", "first", *first)
-                self._ours("warm first, recording", "first", "first", *first, "--record-inputs")
+                sides = [("plain", "--no-record-inputs"), ("recording", "--record-inputs")]
+                for pair in range(_RECORDING_PAIRS):
+                    sides.reverse()  # so that a drift in the machine's speed favours neither
+                    for side, option in sides:
+                        self._ours(f"{side} {pair}", "first", "first", *first, option)
             case "full":
                 self._ours(name, "full", "full", "run", "--record-inputs")
             case "recorded":
@@ -232,17 +236,13 @@ class Benchmark:
 
     def summarise(self) -> bool:
         """Whether all had the same outcomes, id by id."""
-        figures, gates = self.figures, []
-        pairs = [Ratio(f"gate {k}", f"xdist {k}", "held") for k in self._kernels()]
-        for ours, peer, measure, target in (*_RATIOS, *pairs):
-            if ours in figures and peer in figures:
-                ratio = figures[peer][measure] / figures[ours][measure]
-                gates += [ratio] * ours.startswith("gate")
-                _print_ratio(ratio, f"{measure}: {ours}, against {peer}", target)
-        if gates:
-            what = f"held: the median of {len(gates)} gates"
-            _print_ratio(statistics.median(gates), what, _GATE_TARGET)
-        differing = 0
+        self._compare(_RATIOS)
+        gates = [Ratio(f"gate {k}", f"xdist {k}", "held") for k in self._kernels()]
+        pairs = [Ratio(f"recording {n}", f"plain {n}", "seconds") for n in range(_RECORDING_PAIRS)]
+        for series, target in ((gates, _GATE_TARGET), (pairs, _RECORDING_TARGET)):
+            if ratios := self._compare(series):
+                _print_ratio(statistics.median(ratios), f"the median of {len(ratios)}", target)
+        figures, differing = self.figures, 0
         for test in sorted({test for one in figures.values() for test in one["outcomes"]}):
             outcomes = {name: one["outcomes"].get(test, "absent") for name, one in figures.items()}
             usual = statistics.mode(outcomes.values())
@@ -253,10 +253,19 @@ class Benchmark:
             print(f"the same outcomes in {len(figures)} runs, id by id")
         return not differing
 
+    def _compare(self, wanted: Sequence[Ratio]) -> list[float]:
+        """Prints and gives the ratios of which both sides have run."""
+        ratios = []
+        for ours, peer, measure, target in wanted:
+            if ours in self.figures and peer in self.figures:
+                ratios.append(self.figures[peer][measure] / self.figures[ours][measure])
+                _print_ratio(ratios[-1], f"{measure}: {ours}, against {peer}", target)
+        return ratios
+
 
 def _print_ratio(ratio: float, what: str, target: float | None) -> None:
     verdict = f" ({'meets' if ratio >= target else 'MISSES'} {target:.3g}x)" if target else ""
-    print(f"{ratio:6.2f}x in {what}{verdict}")
+    print(f"{ratio:7.3f}x in {what}{verdict}")
 
 
 @contextlib.contextmanager
