@@ -314,8 +314,10 @@ class Supervisor:
         return exited._replace(signature=signature)
 
     def _cause(self, code: int, log: str, subject: str | None) -> tuple[End, str]:
-        if self._end is not None:
+        if self._end is End.TIMEOUT:
             return self._end, f"timed out after {self._allowance:g} s"
+        if self._end is not None:
+            return self._end, ""
         if self._stage is Stage.EXIT and code == 0:
             return End.CLEAN, ""
         if code == _PYTEST_USAGE_ERROR and self._stage not in (Stage.TEST, Stage.EXIT):
