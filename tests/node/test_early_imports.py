@@ -343,6 +343,32 @@ def test_what_a_library_reads_while_it_is_imported_ahead_is_recorded(joined):
 
 
 @pytest.mark.slow
+def test_code_is_recorded_that_runs_while_libraries_are_imported_ahead_and_after(joined, tmp_path):
+    (outside := tmp_path / "elsewhere").mkdir()
+    (outside / "mode.py").write_text("NAME = 'old'")
+    suite = f"{{paths: [test_a.py], env: {{PYTHONPATH: 'site-packages:{outside}'}}}}"
+    tests = "import torch, ops\ndef test_a(): assert torch.mode.NAME == 'old'\n"
+    repo = GitProject(joined)
+    repo.commit(
+        {
+            "hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}",
+            "site-packages/torch/__init__.py": "import mode",
+            "ops.py": "def one(): return 1",
+            "test_a.py": f"{tests}def test_b(): assert ops.one() == 1",
+        }
+    )
+    options = "--hardware=B200", "--workers-per-device=1", "--retries=0"
+    joined.run(*options)
+    assert "imported ahead for" in joined.run(*options, "--record-inputs", "-v").err
+    joined.write({"ops.py": "def one(): return 1 + 1"})
+    gated = repo.gate("--reuse", *options[1:], hardware="B200")
+    assert gated.result("test_a")["reused"] is not None
+    assert gated.outcomes()["test_b"] == "failed"
+    (outside / "mode.py").write_text("NAME = 'newer'")
+    assert repo.gate("--reuse", *options[1:], hardware="B200").outcomes()["test_a"] == "failed"
+
+
+@pytest.mark.slow
 def test_tests_find_the_driver_started_if_a_library_asked_for_it_while_imported_ahead(joined):
     suite = "{paths: [test_a.py], env: {PYTHONPATH: site-packages, CARDS: '1'}}"
     parts = {f"site-packages/{name}": text for name, text in LIBRARIES.items() if "torch/" in name}

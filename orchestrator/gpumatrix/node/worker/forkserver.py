@@ -65,12 +65,11 @@ def _serve(agent: Channel, on_harmless: Callable[[str], None]) -> tuple[Spawn, l
         except (EOFError, ConnectionError):
             os._exit(0)
         if isinstance(message, ImportAhead):
-            if message.observed:
-                from gpumatrix.node.worker import inputs  # it needs pytest, which may be absent
+            from gpumatrix.node.worker import inputs  # it needs pytest, which may be absent
 
-                inputs.observe_ahead()
-            if not early_imports.OF_PROCESS.load(message, on_harmless):
-                os._exit(UNFIT)
+            with inputs.observing_ahead() if message.observed else contextlib.nullcontext():
+                if not early_imports.OF_PROCESS.load(message, on_harmless):
+                    os._exit(UNFIT)
             os.write(fds[0], b".")
             os.close(fds[0])
             continue

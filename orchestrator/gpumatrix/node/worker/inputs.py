@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from gpumatrix.model.inputs import RecordInputs
 from gpumatrix.node.process.wire import Spawn
@@ -13,10 +15,13 @@ from gpumatrix.plugin.records import Records
 _inherited: Observer | None = None
 
 
-def observe_ahead() -> None:
-    """In a fork server that is about to import libraries, which may read the project's files."""
+@contextlib.contextmanager
+def observing_ahead() -> Iterator[None]:
+    """In a fork server, around its imports of libraries, which may read the project's files."""
     global _inherited
     _inherited = Observer(os.environ["PWD"])
+    yield
+    _inherited.follow_calls()
 
 
 def stop_unless_recording(spawn: Spawn) -> None:

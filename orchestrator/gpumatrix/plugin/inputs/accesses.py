@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from os.path import abspath, isdir, isfile, realpath
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from gpumatrix.model.inputs import Input, InputKind
@@ -41,6 +41,7 @@ class Accesses:
 
     def start(self) -> None:
         handlers: dict[str, Callable[..., None]] = {
+            "exec": self._executed,
             "open": self._opened,
             "os.listdir": self._listed,
             "os.scandir": self._listed,
@@ -57,6 +58,7 @@ class Accesses:
             if event in handlers:
                 self._handle(handlers[event], arguments)
 
+        self._handlers = handlers
         sys.addaudithook(audit)
         sys.meta_path.insert(0, self)
         for name in _LOOKS:
@@ -64,6 +66,9 @@ class Accesses:
         # multiprocessing spawns through this function, without an event.
         spawner: Any = sys.modules.get("_posixsubprocess")
         spawner.fork_exec = self._observed(spawner.fork_exec, handlers["os.fork"])
+
+    def leave_code_to_calls(self) -> None:
+        del self._handlers["exec"]
 
     def begin_session(self, temporary: str) -> None:
         """``temporary`` is pytest's folder for this process."""
@@ -131,6 +136,11 @@ class Accesses:
         finally:
             local.busy = False
 
+    def _executed(self, frame: FrameType, code: CodeType) -> None:
+        if self._origins.of_code(code.co_filename) in (Origin.PROJECT, Origin.OUTSIDE):
+            for each in {abspath(code.co_filename), realpath(code.co_filename)}:
+                self._note(InputKind.CONTENT, each, None)
+
     def _opened(self, frame: FrameType, path: Any, mode: object, flags: int) -> None:
         if isinstance(path, int):
             return
@@ -190,7 +200,7 @@ class Accesses:
             for each in {path, realpath(path)}:
                 self._note(kind, each, frame)
 
-    def _note(self, kind: InputKind, path: str, frame: FrameType) -> None:
+    def _note(self, kind: InputKind, path: str, frame: FrameType | None) -> None:
         inside = self._origins.in_project(path)
         if inside is None:
             if self._origins.is_incidental(path):

@@ -54,8 +54,8 @@ class Origins:
 
     def in_project(self, path: str) -> str | None:
         """From the root, for an absolute and normal path that lies in the project."""
-        root = self._inside(path)
-        return None if root is None or self.is_installed(path) else path[len(root) :] or "."
+        root = None if self.is_installed(path) else self._inside(path)
+        return None if root is None else path[len(root) :] or "."
 
     def is_installed(self, path: str) -> bool:
         return "-packages/" in f"{path}/" or f"{path}/".startswith(self._installed)

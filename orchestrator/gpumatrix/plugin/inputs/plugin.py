@@ -39,7 +39,9 @@ class InputsPlugin:
     ) -> None:
         self._post, self._worker = post, worker
         scratch = [os.path.dirname(temporary), cache, *(os.environ.get(n, "") for n in _CACHES)]
-        observer = observer or Observer(root)
+        if observer is None:
+            observer = Observer(root)
+            observer.follow_calls()
         self._trace, self._calls, self._accesses = observer.trace, observer.calls, observer.accesses
         for folder in filter(None, scratch):
             self._trace.origins.add_scratch(folder)
