@@ -21,8 +21,11 @@ from gpumatrix.plugin.inputs.trace import Trace
 _PROCESSES = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
 _CONNECTIONS = ("socket.connect", "socket.sendto")
 _LOOKS = ("stat", "lstat", "access")  # these raise no audit event
+_READS = frozenset({"open", "os.listdir", "os.scandir"})  # events that begin with a path
+_PLAIN_PATHS = (str, pathlib.PosixPath)
 _CAPABILITIES = ("fd", "dir_fd", "follow_symlinks", "effective_ids")
 _is_in_hidden_folder = re.compile(r"\.[^/]+/").match
+_mapped_files = re.compile(rb"/.*").findall  # no earlier field of a line has a slash
 _FOR_ALL = ""  # stands for a writer whose files all later tests are known to depend on
 
 
@@ -55,7 +58,7 @@ class Accesses:
         }
 
         def audit(event: str, arguments: tuple[object, ...]) -> None:
-            if event in handlers:
+            if event in handlers and not (event in _READS and _is_packaged(arguments[0])):
                 self._handle(handlers[event], arguments)
 
         self._handlers = handlers
@@ -95,7 +98,7 @@ class Accesses:
             return
         self._loaded = False
         with self._trace.unobserved(), open("/proc/self/maps", "rb") as maps:
-            mapped = {os.fsdecode(line.split(None, 5)[-1].rstrip()) for line in maps}
+            mapped = set(map(os.fsdecode, set(_mapped_files(maps.read()))))
         for path in filter(is_library, mapped - self._libraries):
             if inside := self._origins.in_project(path):
                 self._trace.note(Input(InputKind.LIBRARY, inside), None)
@@ -117,9 +120,13 @@ class Accesses:
                 setattr(holder, name, staticmethod(wrapper))
 
     def _observed(self, original: Any, handler: Callable[..., None]) -> Callable[..., object]:
+        always_there = self._origins.above_packages
+
         @functools.wraps(original)
         def wrapper(*arguments: object, **options: object) -> object:
-            self._handle(handler, arguments or (options.get("path"),))
+            first = arguments[0] if arguments else options.get("path")
+            if not ((type(first) is str and first in always_there) or _is_packaged(first)):
+                self._handle(handler, (first,))
             return original(*arguments, **options)
 
         return wrapper
@@ -137,8 +144,11 @@ class Accesses:
             local.busy = False
 
     def _executed(self, frame: FrameType, code: CodeType) -> None:
-        if self._origins.of_code(code.co_filename) in (Origin.PROJECT, Origin.OUTSIDE):
-            for each in {abspath(code.co_filename), realpath(code.co_filename)}:
+        file = code.co_filename
+        if _is_packaged(file) or file.startswith("<"):
+            return
+        if self._origins.of_code(file) in (Origin.PROJECT, Origin.OUTSIDE):
+            for each in {abspath(file), realpath(file)}:
                 self._note(InputKind.CONTENT, each, None)
 
     def _opened(self, frame: FrameType, path: Any, mode: object, flags: int) -> None:
@@ -160,7 +170,7 @@ class Accesses:
     def _listed(self, frame: FrameType, path: Any) -> None:
         self._met(InputKind.LISTING, "." if path is None else path, frame)
 
-    def _looked_for(self, frame: FrameType, path: Any, *rest: object) -> None:
+    def _looked_for(self, frame: FrameType, path: Any) -> None:
         self._met(InputKind.PRESENCE, path, frame)
 
     def _loading(self, frame: FrameType, path: Any) -> None:
@@ -177,10 +187,7 @@ class Accesses:
             self._trace.note(Input(InputKind.UNSEEN, name=what), frame)
 
     def _met(self, kind: InputKind, given: Any, frame: FrameType) -> None:
-        path = os.fsdecode(given)
-        if "-packages/" in path and "/.." not in path:
-            return  # most of all accesses, so it is worth not making them absolute
-        path = abspath(path)
+        path = abspath(os.fsdecode(given))
         if "/__pycache__" in path or self._origins.is_installed(path):
             return
         nearest, trusted = self._actor(frame)
@@ -233,6 +240,11 @@ class Accesses:
                 each.f_code.co_name == "<module>" and origin is not Origin.OUTSIDE
             )
         return nearest, trusted
+
+
+def _is_packaged(path: object) -> bool:
+    """Most of all accesses are to installed packages, so they are told apart before other work."""
+    return type(path) in _PLAIN_PATHS and "-packages/" in (text := str(path)) and "/.." not in text
 
 
 def _upwards(frame: FrameType | None) -> Iterator[FrameType]:

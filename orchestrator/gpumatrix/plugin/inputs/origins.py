@@ -13,6 +13,7 @@ from enum import Enum, auto
 from os import listdir  # bound here, since the recorder and tests replace them
 from os import stat as status_of
 from os.path import realpath
+from pathlib import Path
 
 _OWN = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/")
@@ -50,6 +51,8 @@ class Origins:
         # A Python in /usr does not make all of /usr its own.
         homes = {home for home in homes if not f"{root}/".startswith(f"{home}/")} - {"/usr"}
         self._installed = (_OWN, *self._standard, *(f"{home}/" for home in homes))
+        #: Folders that must exist. ``inspect`` looks at each of them once for every module.
+        self.above_packages = {str(f) for home in self._installed for f in Path(home, "_").parents}
         self._scratch: list[str] = []  # folders whose files a run makes for itself
 
     def in_project(self, path: str) -> str | None:
