@@ -158,7 +158,8 @@ def shared_size(launch: Launch) -> int:
     if "shared" not in launch.arguments:
         return 0
     tile: Quantizer = launch.arguments["Q"]
-    return launch.programs // cdiv(launch.arguments["K"], tile.block_k) * (tile.block_rows + 32)
+    strips = launch.programs // cdiv(launch.arguments["K"], tile.block_k)
+    return strips * (tile.block_rows + int(kernels.COUNT_ROOM.value))
 
 
 def plan_groups(

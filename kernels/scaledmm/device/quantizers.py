@@ -5,6 +5,9 @@ import triton.language as tl
 
 from scaledmm.device.formats import decode, encode, encode_fp4
 
+#: The int32s that a strip's count takes in ``shared``: a whole line of the cache.
+COUNT_ROOM = tl.constexpr(32)
+
 
 @triton.jit
 def _magnitudes(x):
@@ -281,7 +284,7 @@ def quantize_columns_once(
     group = (strip // down).to(tl.int64)
     rows = strip % down * Q.block_rows + tl.arange(0, Q.block_rows)
     whole, x = x, x + group * x_group
-    shared += strip.to(tl.int64) * (Q.block_rows + 32)
+    shared += strip.to(tl.int64) * (Q.block_rows + COUNT_ROOM)
     pooled, count = shared + tl.arange(0, Q.block_rows), shared + Q.block_rows
     values = _load_as_is(x, rows, k + tl.arange(0, Q.block_k), R, K, x_row, x_k, True)
     if Q.prefetch:
