@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,21 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import ScalingType, SwizzleType
 
-from scaledmm import problem
+from scaledmm import product_ops  # noqa: F401 - it registers the ops
 from scaledmm.eager import PLAIN_TYPES, alike, is_plain, is_traced
-from scaledmm.launch import (
-    PLANS_KEPT,
-    Launch,
-    Layout,
-    Spec,
-    device_of,
-    empty,
-    layout_of,
-    one_device,
-)
-from scaledmm.plan import plan
-from scaledmm.problem import Given
-from scaledmm.targets import get_sm_carveout, target_of
+from scaledmm.launch import PLANS_KEPT
+from scaledmm.product_plans import Plan, cached_plan, in_order, launch_plan, plan_for
+from scaledmm.targets import get_sm_carveout
 
 
 def scaled_mm(
@@ -80,22 +69,13 @@ def scaled_grouped_mm(
 
 #: A matrix, its scales, their recipes and their swizzles.
 _Side = tuple[Tensor, Any, Any, Any]
-#: The number of an operand's scales, and the numbers of its recipes and of its swizzles.
-_Scaling = tuple[int, tuple[int, ...], tuple[int, ...]]
-
-
-class _Plan(NamedTuple):
-    launch: Launch
-    names: list[str]  # the launch's, for the inputs
-    shape: tuple[int, ...]  # of the result
-    device: torch.device
 
 
 class _Repeat(NamedTuple):
     """A plain call with one scale a side and aligned tensors, ready to be made again."""
 
     fits: Callable[..., bool]
-    plan: _Plan
+    plan: Plan
     options: tuple[object, ...]  # while these live, no other object gets one of their ids
 
 
@@ -105,7 +85,7 @@ _repeats: dict[tuple[object, ...], _Repeat] = {}
 def forget_plans() -> None:
     """For tests, which change how plans are made."""
     _repeats.clear()
-    _plan.cache_clear()
+    cached_plan.cache_clear()
 
 
 def _product(
@@ -122,23 +102,23 @@ def _product(
         )  # fmt: skip
         given = (a, b, scale_a, scale_b) if extra is None else (a, b, scale_a, scale_b, extra)
         if (repeat := _repeats.get(key)) and repeat.fits(*given) and _are_aligned(given):
-            return _launch(repeat.plan, given, out_dtype)
+            return launch_plan(repeat.plan, given, out_dtype)
     scales_a, scales_b = _listed(scale_a), _listed(scale_b)
     recipes_a = _numbers("scale_recipe_a", recipe_a, ScalingType)
     swizzles_a = _numbers("swizzle_a", swizzle_a, SwizzleType)
     recipes_b = _numbers("scale_recipe_b", recipe_b, ScalingType)
     swizzles_b = _numbers("swizzle_b", swizzle_b, SwizzleType)
-    tensors = _in_order(a, b, scales_a, scales_b, extra)
+    tensors = in_order(a, b, scales_a, scales_b, extra)
     if is_plain(tensors) and type(out_dtype) is torch.dtype and type(fast) is bool:
         scalings = (len(scales_a), recipes_a, swizzles_a), (len(scales_b), recipes_b, swizzles_b)
-        found = _plan_for(role, tensors, scalings, out_dtype, fast)
+        found = plan_for(role, tensors, scalings, out_dtype, fast)
         options = recipe_a, recipe_b, swizzle_a, swizzle_b
         has_lists = any(isinstance(x, list | tuple) for x in (scale_a, scale_b, *options))
         if key and not has_lists and _are_aligned(tensors):
             if len(_repeats) >= PLANS_KEPT:
                 _repeats.clear()
             _repeats[key] = _Repeat(alike(tensors), found, options)
-        return _launch(found, tensors, out_dtype)
+        return launch_plan(found, tensors, out_dtype)
     op = torch.ops.scaledmm.scaled_mm if role == "bias" else torch.ops.scaledmm.scaled_grouped_mm
     out: Tensor = op.default(
         *(a, b, scales_a, list(recipes_a), list(swizzles_a)),
@@ -180,144 +160,3 @@ def _check_contraction(dims: Sequence[int], a: Tensor, b: Tensor) -> None:
             f"contraction_dim is {tuple(dims)}; K must be mat_a's last dimension and mat_b's last "
             "but one"
         )
-
-
-@torch.library.custom_op("scaledmm::scaled_mm", mutates_args=())
-def _scaled_mm(
-    a: Tensor,
-    b: Tensor,
-    scales_a: Sequence[Tensor],
-    recipes_a: Sequence[int],
-    swizzles_a: Sequence[int],
-    scales_b: Sequence[Tensor],
-    recipes_b: Sequence[int],
-    swizzles_b: Sequence[int],
-    bias: Tensor | None,
-    out_dtype: torch.dtype,
-    fast: bool,
-) -> Tensor:
-    scalings = _scaling(scales_a, recipes_a, swizzles_a), _scaling(scales_b, recipes_b, swizzles_b)
-    return _run("bias", _in_order(a, b, scales_a, scales_b, bias), scalings, out_dtype, fast)
-
-
-@torch.library.custom_op("scaledmm::scaled_grouped_mm", mutates_args=())
-def _scaled_grouped_mm(
-    a: Tensor,
-    b: Tensor,
-    scales_a: Sequence[Tensor],
-    recipes_a: Sequence[int],
-    swizzles_a: Sequence[int],
-    scales_b: Sequence[Tensor],
-    recipes_b: Sequence[int],
-    swizzles_b: Sequence[int],
-    offs: Tensor | None,
-    out_dtype: torch.dtype,
-    fast: bool,
-) -> Tensor:
-    scalings = _scaling(scales_a, recipes_a, swizzles_a), _scaling(scales_b, recipes_b, swizzles_b)
-    return _run("offsets", _in_order(a, b, scales_a, scales_b, offs), scalings, out_dtype, fast)
-
-
-def _scaling(scales: Sequence[Tensor], recipes: Sequence[int], swizzles: Sequence[int]) -> _Scaling:
-    return len(scales), tuple(recipes), tuple(swizzles)
-
-
-def _in_order(
-    a: Tensor,
-    b: Tensor,
-    scales_a: Sequence[Tensor],
-    scales_b: Sequence[Tensor],
-    extra: Tensor | None,
-) -> list[Tensor]:
-    return [a, b, *scales_a, *scales_b] if extra is None else [a, b, *scales_a, *scales_b, extra]
-
-
-def _names(count_a: int, count_b: int, role: str) -> list[str]:
-    """Of the tensors of :func:`_in_order`. Scales past the second are there only to be refused."""
-    names = ["a", "b"]
-    for side, count in ("a", count_a), ("b", count_b):
-        names += [f"second_{side}" if index else f"scale_{side}" for index in range(count)]
-    return [*names, role]
-
-
-def _run(
-    role: str,
-    inputs: Sequence[Tensor],
-    scalings: tuple[_Scaling, _Scaling],
-    out_dtype: torch.dtype,
-    fast: bool,
-) -> Tensor:
-    return _launch(_plan_for(role, inputs, scalings, out_dtype, fast), inputs, out_dtype)
-
-
-def _plan_for(
-    role: str,
-    inputs: Sequence[Tensor],
-    scalings: tuple[_Scaling, _Scaling],
-    out_dtype: torch.dtype,
-    fast: bool,
-) -> _Plan:
-    return _plan(role, scalings, out_dtype, fast, get_sm_carveout(), *map(layout_of, inputs))
-
-
-def _launch(found: _Plan, inputs: Sequence[Tensor], out_dtype: torch.dtype) -> Tensor:
-    launch, names, shape, device = found
-    tensors = dict(zip(names, inputs))  # noqa: B905 (the keyword would cost a fifth of a µs)
-    out = tensors["out"] = empty(shape, out_dtype, device)
-    launch.run(tensors, device)
-    return out
-
-
-@functools.lru_cache(PLANS_KEPT)
-def _plan(
-    role: str,
-    scalings: tuple[_Scaling, _Scaling],
-    out_dtype: torch.dtype,
-    fast: bool,
-    carveout: int,
-    *layouts: Layout,
-) -> _Plan:
-    (count_a, *numbers_a), (count_b, *numbers_b) = scalings
-    names = _names(count_a, count_b, role)
-    device = one_device({name: layout[0] for name, layout in zip(names, layouts, strict=False)})
-    a, b, *rest = (Spec(*layout[1:]) for layout in layouts)
-    left = Given(a, tuple(rest[:count_a]), *numbers_a)
-    right = Given(b, tuple(rest[count_a : count_a + count_b]), *numbers_b)
-    extra = rest[-1] if len(rest) > count_a + count_b else None
-    describe = problem.dense if role == "bias" else problem.grouped
-    described = describe(left, right, extra, out_dtype, fast)
-    return _Plan(plan(described, target_of(device), carveout), names, described.out_shape, device)
-
-
-def _device(
-    a: Tensor,
-    b: Tensor,
-    scales_a: Sequence[Tensor],
-    scales_b: Sequence[Tensor],
-    role: str,
-    extra: Tensor | None,
-) -> torch.device:
-    names = _names(len(scales_a), len(scales_b), role)
-    return device_of(dict(zip(names, _in_order(a, b, scales_a, scales_b, extra), strict=False)))
-
-
-# The rest of the checks wait for the real call: here, each would put a guard on a dynamic size.
-@_scaled_mm.register_fake
-def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    scales_a, _, _, scales_b, _, _, bias, out_dtype, _ = rest
-    if a.dim() != 2 or b.dim() != 2:
-        raise ValueError("mat_a and mat_b must have 2 dimensions")
-    device = _device(a, b, scales_a, scales_b, "bias", bias)
-    return empty((a.shape[0], b.shape[1]), out_dtype, device)
-
-
-@_scaled_grouped_mm.register_fake
-def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    scales_a, _, _, scales_b, _, _, offs, out_dtype, _ = rest
-    if a.dim() not in (2, 3) or b.dim() not in (2, 3):
-        raise ValueError("mat_a and mat_b must have 2 or 3 dimensions")
-    if (offs is None) != (a.dim() == b.dim() == 3):
-        raise ValueError("offs must be given if mat_a or mat_b has 2 dimensions, and only then")
-    stack = () if a.dim() != b.dim() else (a.shape[0] if offs is None else offs.shape[0],)
-    device = _device(a, b, scales_a, scales_b, "offsets", offs)
-    return empty((*stack, a.shape[-2], b.shape[-1]), out_dtype, device)

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from scaledmm import products, quantizers, tiles
+from scaledmm import product_plans, products, quantizers, tiles
 
 GUARD = 512
 POISON = 0xFF  # all bits set: NaN in every format that has one, but for e4m3fnuz
@@ -19,7 +19,7 @@ def poisoned_outputs(monkeypatch):
         made.append(torch.full((size + 2 * GUARD,), POISON, dtype=torch.uint8, device=device))
         return made[-1][GUARD : GUARD + size].view(dtype).view(shape)
 
-    for module in products, quantizers:
+    for module in product_plans, quantizers:
         monkeypatch.setattr(module, "empty", empty)
     yield
     for memory in made:

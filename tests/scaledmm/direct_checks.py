@@ -18,7 +18,7 @@ from triton import knobs
 from triton.compiler.compiler import CompiledKernel
 
 import scaledmm
-from scaledmm import direct, products, quantizers, tiles
+from scaledmm import direct, product_plans, products, quantizers, tiles
 from scaledmm.launch import PLANS_KEPT
 from scaledmm.targets import KNOWN
 from suites import problems
@@ -44,7 +44,7 @@ def outputs(gpus, monkeypatch):
         tensor = on_gpu(torch.empty(shape, dtype=dtype), device.index)
         return made.setdefault((shape, dtype, device), tensor)
 
-    for module in products, quantizers:
+    for module in product_plans, quantizers:
         monkeypatch.setattr(module, "empty", allocate)
     return made
 
@@ -151,7 +151,7 @@ def test_no_tensor_is_kept(outputs):
     outputs.clear()
     gc.collect()
     assert [reference() is None for reference in references] == [True] * 5
-    assert products._plan.cache_info()[2:] == (PLANS_KEPT, 1)
+    assert product_plans.cached_plan.cache_info()[2:] == (PLANS_KEPT, 1)
 
 
 def test_tools_that_watch_launches_see_each(gpus, monkeypatch):
