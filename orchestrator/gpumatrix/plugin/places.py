@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpumatrix.model.failure import Frame, shortened
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.text import printable
 
 _LONGEST_STATEMENT = 200
@@ -64,7 +65,7 @@ def _unescaped(file: str) -> str:
 
 def _is_own(file: str, roots: Sequence[str]) -> bool:
     inside = (file[len(root) :] for root in roots if file.startswith(os.path.join(root, "")))
-    return any("-packages/" not in rest for rest in inside)
+    return not all(map(is_packaged, inside))
 
 
 @lru_cache(maxsize=16)

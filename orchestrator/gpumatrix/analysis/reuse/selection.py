@@ -112,6 +112,9 @@ class _Comparison:
         self.same_collection = True
 
     def effects(self) -> Effects:
+        own, seen = self._project.test_files & self._then.keys(), {one.path for one in self._inputs}
+        if unseen := sorted(file for file in own - seen if file.endswith(".py")):
+            raise EveryTest(f"{unseen[0]} was not observed, as if it were an installed package's")
         for path in self._changed:
             self._compare(path)
         self._compare_folders()
@@ -139,6 +142,9 @@ class _Comparison:
         if path in self._project.code:
             self._compare_code(path, cause)
             return
+        # Wider than is_packaged: an older recording may have passed over any folder named so.
+        if "-packages/" in path and not (readers or _is_prose(path)):
+            raise EveryTest(f"{cause.text}, and installed packages are not observed")
         is_output = any(f"{path}/".startswith(f"{each}/") for each in self._present.outputs)
         if self._present.builds and not (_is_prose(path) or _is_test_file(name) or is_output):
             raise EveryTest(f"{cause.text}, and the suite's setup command may read it")

@@ -16,6 +16,7 @@ from pathlib import Path
 from gpumatrix.devices.discovery import with_mask
 from gpumatrix.model import Device
 from gpumatrix.model.messages import Launch, Source
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.agent.builds import Builds
 from gpumatrix.node.agent.caches import cache_folder, kernel_caches
 from gpumatrix.node.agent.leases import is_locked, locked, try_lock
@@ -160,5 +161,5 @@ def _moved(path: str, source: Source) -> str:
     full = Path(os.path.normpath(os.path.join(source.root, path)))
     if full.is_relative_to(source.project) and not full.is_relative_to(source.root):
         moved = Path(source.root, full.relative_to(source.project))
-        return str(moved if moved.exists() or "-packages" not in path else full)
+        return str(moved if moved.exists() or not is_packaged(path) else full)
     return str(full)

@@ -23,6 +23,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from gpumatrix.model.messages import Logged
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.process.wire import Channel, Import, ImportAhead
 from gpumatrix.node.worker import (
     cuda_check,
@@ -329,7 +330,7 @@ def _effects_of(recorded: Import) -> _Effects:
         (one, None if _is_importing(one.filename) else by_file.get(one.filename, ""))
         for one in raised
     ]
-    packaged = (file for file in native_libraries.loaded() - files if "-packages/" in file)
+    packaged = filter(is_packaged, native_libraries.loaded() - files)
     native = set(map(native_libraries.name_of, packaged))
     return _Effects(recorded, modules, attributes, changed, added, named, native)
 

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from types import FrameType
 
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.process.wire import Import, Imported, Preload
 from gpumatrix.node.worker import cuda_check, installation
 from gpumatrix.plugin import torch_device
@@ -87,12 +88,12 @@ class ImportWatcher:
         specs = (getattr(one, "__dict__", {}).get("__spec__") for one in list(sys.modules.values()))
         loaders = (getattr(spec, "loader", None) for spec in specs)
         files = (one.path for one in loaders if type(one) is SourceFileLoader)
-        own = (file for file in files if file.startswith(self._root) and "-packages" not in file)
+        own = (file for file in files if file.startswith(self._root) and not is_packaged(file))
         return tuple(file.removeprefix(self._root) for file in own)
 
     def _is_installed(self, name: str) -> bool:
         file = _file(name)
-        return file is not None and ("-packages" in file or not file.startswith(self._root))
+        return file is not None and (is_packaged(file) or not file.startswith(self._root))
 
     def _changes(self) -> dict[str, str | None]:
         raw = getattr(os.environ, "_data", os.environ)  # decoding it for each module is slow

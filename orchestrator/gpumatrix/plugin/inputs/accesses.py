@@ -15,6 +15,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from gpumatrix.model.inputs import Input, InputKind
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.plugin.inputs.origins import Origin, is_library
 from gpumatrix.plugin.inputs.trace import Trace
 
@@ -58,7 +59,7 @@ class Accesses:
         }
 
         def audit(event: str, arguments: tuple[object, ...]) -> None:
-            if event in handlers and not (event in _READS and _is_packaged(arguments[0])):
+            if event in handlers and not (event in _READS and _is_plainly_packaged(arguments[0])):
                 self._handle(handlers[event], arguments)
 
         self._handlers = handlers
@@ -125,7 +126,7 @@ class Accesses:
         @functools.wraps(original)
         def wrapper(*arguments: object, **options: object) -> object:
             first = arguments[0] if arguments else options.get("path")
-            if not ((type(first) is str and first in always_there) or _is_packaged(first)):
+            if not ((type(first) is str and first in always_there) or _is_plainly_packaged(first)):
                 self._handle(handler, (first,))
             return original(*arguments, **options)
 
@@ -145,9 +146,9 @@ class Accesses:
 
     def _executed(self, frame: FrameType, code: CodeType) -> None:
         file = code.co_filename
-        if _is_packaged(file) or file.startswith("<"):
+        if _is_plainly_packaged(file) or file.startswith("<"):
             return
-        if self._origins.of_code(file) in (Origin.PROJECT, Origin.OUTSIDE):
+        if self._origins.in_project(abspath(file)) or self._origins.is_outside(file):
             for each in {abspath(file), realpath(file)}:
                 self._note(InputKind.CONTENT, each, None)
 
@@ -242,9 +243,9 @@ class Accesses:
         return nearest, trusted
 
 
-def _is_packaged(path: object) -> bool:
+def _is_plainly_packaged(path: object) -> bool:
     """Most of all accesses are to installed packages, so they are told apart before other work."""
-    return type(path) in _PLAIN_PATHS and "-packages/" in (text := str(path)) and "/.." not in text
+    return type(path) in _PLAIN_PATHS and is_packaged(text := str(path)) and "/.." not in text
 
 
 def _upwards(frame: FrameType | None) -> Iterator[FrameType]:

@@ -15,12 +15,18 @@ from os import stat as status_of
 from os.path import realpath
 from pathlib import Path
 
+from gpumatrix.model.packages import is_packaged
+
 _OWN = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/")
 _is_runner = re.compile(r"/(_pytest/(?!_py/|pytester)|pluggy/|coverage/|pytest_cov/)").search
 # Their files, processes and libraries follow from the kernels and from the installed packages.
 _is_toolchain = re.compile(r"/(triton|torch/(_inductor|_dynamo|cuda|backends))/").search
-_is_compiled_kernel = re.compile(r"/(\.?triton|__triton_launcher|torchinductor)[^/]*/").search
+_is_compiled_kernel = re.compile(
+    r"/(\.triton|torchinductor_[^/]*)/|/(__triton_launcher|cuda_utils|hip_utils)\.[^/]*so$"
+).search
+# The packages of the runner and the toolchain. A folder elsewhere may merely be named so.
+_TOOLS = frozenset({"_pytest", "pluggy", "coverage", "pytest_cov", "triton", "torch"})
 _is_reflection = re.compile(
     r"(^<frozen |/)(importlib/metadata/.*|(inspect|linecache|platform|uuid|ctypes/util)(\.py|>))$"
 ).search
@@ -61,7 +67,7 @@ class Origins:
         return None if root is None else path[len(root) :] or "."
 
     def is_installed(self, path: str) -> bool:
-        return "-packages/" in f"{path}/" or f"{path}/".startswith(self._installed)
+        return is_packaged(path) or f"{path}/".startswith(self._installed)
 
     def is_incidental(self, path: str) -> bool:
         """For a path outside the project: whether no result can be said to depend on it."""
@@ -73,25 +79,31 @@ class Origins:
         """For code or a library outside the project: whether it is incidental, or a kernel's."""
         return self.is_incidental(path) or bool(_is_compiled_kernel(path))
 
+    def is_outside(self, filename: str) -> bool:
+        """For code that is not the project's: whether it is, say, another checkout's."""
+        return os.path.isabs(filename) and not self.is_generated(filename)
+
     def add_scratch(self, folder: str) -> None:
         self._scratch.append(f"{folder}/")
 
-    def of_code(self, filename: str) -> Origin:
+    def of_code(self, filename: str, module: str) -> Origin:
         if filename.startswith(_OWN):
             return Origin.RUNNER
         if not filename.startswith("<") and self.in_project(os.path.abspath(filename)):
             return Origin.PROJECT
+        is_outside = self.is_outside(filename)
+        if is_outside and module.partition(".")[0] not in _TOOLS:
+            return Origin.OUTSIDE
         if _is_importer(filename):
             return Origin.IMPORTER
-        is_standard = filename.startswith(("<", *self._standard)) and "-packages/" not in filename
+        is_standard = filename.startswith(("<", *self._standard)) and not is_packaged(filename)
         if _is_runner(filename) or (is_standard and _is_reflection(filename)):
             return Origin.RUNNER
         if is_standard or "/_pytest/_py/" in filename:
             return Origin.STANDARD
         if _is_toolchain(filename):
             return Origin.TOOLCHAIN
-        known = not os.path.isabs(filename) or self.is_generated(filename)
-        return Origin.PACKAGE if known else Origin.OUTSIDE
+        return Origin.OUTSIDE if is_outside else Origin.PACKAGE
 
     def _inside(self, path: str) -> str | None:
         return next((root for root in self._roots if f"{path}/".startswith(root)), None)

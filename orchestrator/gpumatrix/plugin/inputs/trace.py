@@ -117,15 +117,15 @@ class Trace:
         path, file = filename, namespace.get("__file__")
         if isinstance(file, str) and os.path.basename(file) == os.path.basename(filename):
             path = file  # bytecode that was copied with a checkout names the old place
-        origin = self.origins.of_code(path)
-        if origin is Origin.OUTSIDE and self.origins.of_code(realpath(path)) is Origin.PROJECT:
+        origin = self.origins.of_code(path, str(namespace.get("__name__")))
+        if origin is Origin.OUTSIDE and self.origins.in_project(realpath(path)):
             origin, path = Origin.PROJECT, realpath(path)
         if origin is Origin.PROJECT:
             given, real = (self.origins.in_project(p) for p in (abspath(path), realpath(path)))
             self._paths[filename] = real or given or filename
             if real is None:
                 self.note_outside(realpath(path), None)
-        elif origin is Origin.OUTSIDE:
+        elif self.origins.is_outside(path):  # Triton's own code too, if it is a checkout's
             self.note_outside(path, None)
         return origin
 

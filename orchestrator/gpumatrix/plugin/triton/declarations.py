@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpumatrix.model.compiled import Config, Definition, KernelSource
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.plugin.triton import rebuild
 from gpumatrix.plugin.triton.rebuild import Rebuilt, SourceModule
 from gpumatrix.plugin.triton.sources import Description, mentions, text_digest, to_json
@@ -172,7 +173,7 @@ class _Reader:
                 found = self._rebuilt.module(".".join(parts[:length]))
             except LookupError:
                 continue
-            is_ours = found.path.is_relative_to(self._root) and "-packages" not in str(found.path)
+            is_ours = found.path.is_relative_to(self._root) and not is_packaged(str(found.path))
             return (found, ".".join(parts[length:])) if is_ours else None
         return None
 

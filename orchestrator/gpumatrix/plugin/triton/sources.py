@@ -23,6 +23,8 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
+from gpumatrix.model.packages import is_packaged
+
 #: What a record may name without a file: the parts of Triton's language, and ``math``.
 LANGUAGE = re.compile(
     r"math|triton|triton\.(language|experimental\.gluon|_C\.libtriton\.ir)(\.\w+)*"
@@ -71,7 +73,7 @@ def file_in(root: str, function: Any) -> str | None:
     """Its file from the tree's root; "" for an installed module; None for generated code."""
     file, module = function.fn.__code__.co_filename, str(function.fn.__module__)
     relative = os.path.relpath(os.path.realpath(file), os.path.realpath(root))
-    if not relative.startswith(os.pardir) and "-packages" not in relative:
+    if not relative.startswith(os.pardir) and not is_packaged(relative):
         return relative
     stem = os.sep + module.replace(".", os.sep)
     return "" if file.endswith((f"{stem}.py", f"{stem}{os.sep}__init__.py")) else None

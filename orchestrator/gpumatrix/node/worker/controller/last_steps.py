@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpumatrix.model.controller import LastStep
+from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.worker.controller.listeners import is_quiet
 
 _HOOKS = (
@@ -61,7 +62,7 @@ def _hooks(session: Any) -> Iterator[LastStep]:
 def _step(name: str, function: Any, source: str) -> LastStep:
     """An installed plugin's assertions are about itself."""
     file = getattr(getattr(function, "__code__", None), "co_filename", "")
-    pattern = _SETS_STATUS if "-packages/" in file else _FAILS
+    pattern = _SETS_STATUS if is_packaged(file) else _FAILS
     return LastStep(name, bool(re.search(pattern, re.sub(r'(?s)""".*?"""|#[^\n]*', "", source))))
 
 
