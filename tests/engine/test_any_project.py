@@ -181,6 +181,19 @@ def test_stopping_at_the_first_failure(joined, flag):
     assert counts["not_run"] > 100
 
 
+def test_a_worker_that_is_not_needed_is_logged_as_stopped_and_not_as_timed_out(joined):
+    conftest = """
+    import os, time
+    if os.environ.get("PYTEST_XDIST_WORKER") == "gw1":
+        time.sleep(60)
+    """
+    joined.write({"conftest.py": conftest, "test_a.py": "def test_a(): pass"})
+    ran = joined.run("--hardware=B200", "--workers-per-device=2", "-v")
+    assert ran.code == 0
+    assert "ended (stopped)" in ran.err
+    assert "timed out" not in ran.err
+
+
 def test_the_python_api(project):
     project.write({"test_a.py": "def test_a(): pass"})
     script = """
