@@ -255,7 +255,7 @@ def install(project, *options):
     project.env["PYTHONPATH"] = os.fspath(hook)
 
 
-@pytest.mark.parametrize("how", ["editable", "copied"])
+@pytest.mark.parametrize("how", ["editable", "copied", "linked"])
 def test_each_side_imports_its_own_code_and_builds_its_own_extension(project, how):
     repo = GitProject(project)
     build = f"cc -shared -fPIC -I{sysconfig.get_path('include')} native.c -o src/pkg/native.so"
@@ -273,7 +273,12 @@ def test_each_side_imports_its_own_code_and_builds_its_own_extension(project, ho
     }
     repo.branch(files, {"src/pkg/__init__.py": "VALUE = 2", "native.c": EXTENSION % 2})
     subprocess.run(build, shell=True, cwd=project.root, check=True)
-    install(project, *["-e"] * (how == "editable"))
+    if how == "linked":
+        (site := project.notes / "site-packages").mkdir()
+        (site / "pkg").symlink_to(project.root / "src/pkg")
+        project.env["PYTHONPATH"] = os.fspath(site)
+    else:
+        install(project, *["-e"] * (how == "editable"))
     ran = repo.gate()
     assert findings(ran) == {"test_python": "new_failure", "test_native": "new_failure"}, ran
     assert "the base fails differently" not in ran.out

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumatrix.model.packages import is_packaged
+from gpumatrix.plugin.packages import is_packaged
 from tests.reuse.recording import RecordedTree
 
 LIBRARY = "def one(): return 1"
@@ -37,6 +37,16 @@ def test_a_project_is_followed_in_a_folder_that_only_sounds_installed(tmp_path, 
 def test_a_change_among_installed_packages_selects_all(tmp_path, above, inside):
     tree = with_library(tmp_path / above, inside)
     assert tree.names(tree.select({f"{inside}/lib.py": EDIT})) == "all"
+
+
+def test_a_project_is_followed_that_is_installed_by_a_link(tmp_path):
+    (packages := tmp_path / "env/site-packages").mkdir(parents=True)
+    (packages / "lib").symlink_to(tmp_path / "project/src/lib")
+    files = {"src/lib/__init__.py": "from lib.ops import one", "src/lib/ops.py": LIBRARY}
+    tree = RecordedTree(tmp_path, project(packages) | files | {"src/lib/data.csv": "1"})
+    assert tree.names(tree.select({"src/lib/ops.py": EDIT})) == {"code"}
+    assert tree.names(tree.select({"src/lib/data.csv": EDIT})) == "all"
+    assert tree.names(tree.select({"src/lib/new.py": ""})) == set()
 
 
 @pytest.mark.parametrize("name", ["triton", "triton-kernels", "coverage", "ml-packages"])

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpumatrix.model.failure import Frame, shortened
-from gpumatrix.model.packages import is_packaged
+from gpumatrix.plugin.packages import is_packaged
 from gpumatrix.text import printable
 
 _LONGEST_STATEMENT = 200

@@ -16,13 +16,13 @@ from pathlib import Path
 from gpumatrix.devices.discovery import with_mask
 from gpumatrix.model import Device
 from gpumatrix.model.messages import Launch, Source
-from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.agent.builds import Builds
 from gpumatrix.node.agent.caches import cache_folder, kernel_caches
 from gpumatrix.node.agent.leases import is_locked, locked, try_lock
 from gpumatrix.node.agent.trees import TreeCache, digest_of
 from gpumatrix.node.process.commands import Completed, run_command
 from gpumatrix.node.process.reaper import python_command
+from gpumatrix.plugin.packages import is_packaged
 
 _SETUP_TIMEOUT = 2 * 3600.0
 _START_TIMEOUT = 10.0

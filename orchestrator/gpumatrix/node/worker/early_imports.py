@@ -23,7 +23,6 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from gpumatrix.model.messages import Logged
-from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.process.wire import Channel, Import, ImportAhead
 from gpumatrix.node.worker import (
     cuda_check,
@@ -33,6 +32,7 @@ from gpumatrix.node.worker import (
     preload,
 )
 from gpumatrix.plugin.inputs.origins import Origins
+from gpumatrix.plugin.packages import is_packaged
 
 # Patches are looked for down to modules such as torch.nn.functional.
 _PUBLIC_DEPTH = 2

@@ -17,10 +17,10 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from types import FrameType
 
-from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.process.wire import Import, Imported, Preload
 from gpumatrix.node.worker import cuda_check, installation
 from gpumatrix.plugin import torch_device
+from gpumatrix.plugin.packages import is_packaged
 
 _HEAVY = frozenset({"numpy", "scipy", "sympy", "torch", "transformers", "triton"})
 # Without one of these, a cold start is quick enough.

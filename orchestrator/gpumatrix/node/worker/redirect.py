@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from gpumatrix.plugin.packages import is_linked
+
 
 class Redirect:
     """A finder that moves what other finders find in ``project`` over to ``root``."""
@@ -30,13 +32,19 @@ class Redirect:
             spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
             if spec is None:
                 continue
-            moved = self._moved(spec.origin) if spec.has_location and spec.origin else None
-            if moved is None:
+            if not (spec.has_location and spec.origin):
+                return spec
+            if (moved := self._moved(spec.origin) or self._behind_link(spec.origin)) is None:
                 return spec
             if not moved.exists():
                 raise ModuleNotFoundError(f"No module named {name!r} in this tree", name=name)
             return importlib.util.spec_from_file_location(name, moved)
         return None
+
+    def _behind_link(self, file: str) -> Path | None:
+        """A link may also lead to what the copy lacks, such as an installer's cache."""
+        moved = self._moved(os.path.realpath(file)) if is_linked(file) else None
+        return moved if moved and moved.exists() else None
 
     def _moved(self, location: str) -> Path | None:
         path = Path(location)

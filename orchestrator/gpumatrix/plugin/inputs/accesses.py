@@ -15,9 +15,9 @@ from types import CodeType, FrameType
 from typing import Any
 
 from gpumatrix.model.inputs import Input, InputKind
-from gpumatrix.model.packages import is_packaged
 from gpumatrix.plugin.inputs.origins import Origin, is_library
 from gpumatrix.plugin.inputs.trace import Trace
+from gpumatrix.plugin.packages import is_packaged
 
 _PROCESSES = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
 _CONNECTIONS = ("socket.connect", "socket.sendto")

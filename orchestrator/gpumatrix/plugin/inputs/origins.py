@@ -15,7 +15,7 @@ from os import stat as status_of
 from os.path import realpath
 from pathlib import Path
 
-from gpumatrix.model.packages import is_packaged
+from gpumatrix.plugin.packages import is_packaged
 
 _OWN = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/")

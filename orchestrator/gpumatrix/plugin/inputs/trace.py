@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 
 from gpumatrix.model.inputs import MODULE_CODE, PROCESS, Input, InputKind, Observed
 from gpumatrix.plugin.inputs.origins import Origin, Origins, state_of
+from gpumatrix.plugin.packages import is_linked
 
 #: The bit of ``PROCESS`` in a set of inputs.
 WHOLE_PROCESS = 1
@@ -118,7 +119,8 @@ class Trace:
         if isinstance(file, str) and os.path.basename(file) == os.path.basename(filename):
             path = file  # bytecode that was copied with a checkout names the old place
         origin = self.origins.of_code(path, str(namespace.get("__name__")))
-        if origin is Origin.OUTSIDE and self.origins.in_project(realpath(path)):
+        may_lead_in = origin is Origin.OUTSIDE or is_linked(path)
+        if may_lead_in and self.origins.in_project(realpath(path)):
             origin, path = Origin.PROJECT, realpath(path)
         if origin is Origin.PROJECT:
             given, real = (self.origins.in_project(p) for p in (abspath(path), realpath(path)))

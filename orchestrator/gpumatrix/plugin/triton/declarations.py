@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpumatrix.model.compiled import Config, Definition, KernelSource
-from gpumatrix.model.packages import is_packaged
+from gpumatrix.plugin.packages import is_packaged
 from gpumatrix.plugin.triton import rebuild
 from gpumatrix.plugin.triton.rebuild import Rebuilt, SourceModule
 from gpumatrix.plugin.triton.sources import Description, mentions, text_digest, to_json

@@ -23,7 +23,7 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
-from gpumatrix.model.packages import is_packaged
+from gpumatrix.plugin.packages import is_packaged
 
 #: What a record may name without a file: the parts of Triton's language, and ``math``.
 LANGUAGE = re.compile(

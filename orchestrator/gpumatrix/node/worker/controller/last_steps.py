@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpumatrix.model.controller import LastStep
-from gpumatrix.model.packages import is_packaged
 from gpumatrix.node.worker.controller.listeners import is_quiet
+from gpumatrix.plugin.packages import is_packaged
 
 _HOOKS = (
     "pytest_sessionfinish",
