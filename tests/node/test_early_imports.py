@@ -319,53 +319,49 @@ def test_a_run_imports_before_its_lease_and_a_changed_conftest_gets_a_cold_verdi
     assert "torch is imported with another TORCH_MODE" in log
 
 
-@pytest.mark.slow
-def test_what_a_library_reads_while_it_is_imported_ahead_is_recorded(joined):
-    suite = "{paths: [test_a.py], env: {PYTHONPATH: site-packages}}"
+def recorded_warm(joined, files, path="site-packages"):
+    """Records a run that imports ahead. Gives a function that gates with reuse."""
+    suite = f"{{paths: [test_a.py], env: {{PYTHONPATH: '{path}'}}}}"
     repo = GitProject(joined)
-    repo.commit(
-        {
-            "hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}",
-            "site-packages/torch/__init__.py": "MODE = open('mode.txt').read().strip()",
-            "mode.txt": "old",
-            "unread.txt": "old",
-            "test_a.py": "import torch\ndef test_a(): assert torch.MODE == 'old'",
-        }
-    )
+    repo.commit({"hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}", **files})
     options = "--hardware=B200", "--workers-per-device=1", "--retries=0"
     joined.run(*options)
     assert "imported ahead for" in joined.run(*options, "--record-inputs", "-v").err
-    gate = "--reuse", *options[1:]
+    return lambda: repo.gate("--reuse", *options[1:], hardware="B200")
+
+
+@pytest.mark.slow
+def test_what_a_library_reads_while_it_is_imported_ahead_is_recorded(joined):
+    files = {
+        "site-packages/torch/__init__.py": "MODE = open('mode.txt').read().strip()",
+        "mode.txt": "old",
+        "unread.txt": "old",
+        "test_a.py": "import torch\ndef test_a(): assert torch.MODE == 'old'",
+    }
+    gate = recorded_warm(joined, files)
     joined.write({"unread.txt": "newer"})
-    assert repo.gate(*gate, hardware="B200").result("test_a")["reused"] is not None
+    assert gate().result("test_a")["reused"] is not None
     joined.write({"mode.txt": "newer"})
-    assert repo.gate(*gate, hardware="B200").outcomes()["test_a"] == "failed"
+    assert gate().outcomes()["test_a"] == "failed"
 
 
 @pytest.mark.slow
 def test_code_is_recorded_that_runs_while_libraries_are_imported_ahead_and_after(joined, tmp_path):
     (outside := tmp_path / "elsewhere").mkdir()
     (outside / "mode.py").write_text("NAME = 'old'")
-    suite = f"{{paths: [test_a.py], env: {{PYTHONPATH: 'site-packages:{outside}'}}}}"
     tests = "import torch, ops\ndef test_a(): assert torch.mode.NAME == 'old'\n"
-    repo = GitProject(joined)
-    repo.commit(
-        {
-            "hardware_matrix.yaml": f"version: 1\nsuites:\n  s: {suite}",
-            "site-packages/torch/__init__.py": "import mode",
-            "ops.py": "def one(): return 1",
-            "test_a.py": f"{tests}def test_b(): assert ops.one() == 1",
-        }
-    )
-    options = "--hardware=B200", "--workers-per-device=1", "--retries=0"
-    joined.run(*options)
-    assert "imported ahead for" in joined.run(*options, "--record-inputs", "-v").err
+    files = {
+        "site-packages/torch/__init__.py": "import mode",
+        "ops.py": "def one(): return 1",
+        "test_a.py": f"{tests}def test_b(): assert ops.one() == 1",
+    }
+    gate = recorded_warm(joined, files, f"site-packages:{outside}")
     joined.write({"ops.py": "def one(): return 1 + 1"})
-    gated = repo.gate("--reuse", *options[1:], hardware="B200")
+    gated = gate()
     assert gated.result("test_a")["reused"] is not None
     assert gated.outcomes()["test_b"] == "failed"
     (outside / "mode.py").write_text("NAME = 'newer'")
-    assert repo.gate("--reuse", *options[1:], hardware="B200").outcomes()["test_a"] == "failed"
+    assert gate().outcomes()["test_a"] == "failed"
 
 
 @pytest.mark.slow

@@ -148,9 +148,8 @@ class Accesses:
         file = code.co_filename
         if _is_plainly_packaged(file) or file.startswith("<"):
             return
-        if self._origins.in_project(abspath(file)) or self._origins.is_outside(file):
-            for each in {abspath(file), realpath(file)}:
-                self._note(InputKind.CONTENT, each, None)
+        if self._origins.in_project(path := abspath(file)) or self._origins.is_outside(file):
+            self._note_with_target(InputKind.CONTENT, path, None)
 
     def _opened(self, frame: FrameType, path: Any, mode: object, flags: int) -> None:
         if isinstance(path, int):
@@ -205,8 +204,12 @@ class Accesses:
         if writer not in (None, _FOR_ALL, self.writer) or (foreign and self._own not in f"{path}/"):
             self._trace.note(Input(InputKind.UNSEEN, name="uses a file of another test's"), frame)
         elif writer is None:
-            for each in {path, realpath(path)}:
-                self._note(kind, each, frame)
+            self._note_with_target(kind, path, frame)
+
+    def _note_with_target(self, kind: InputKind, path: str, frame: FrameType | None) -> None:
+        """A link and what it leads to can each change."""
+        for each in {path, realpath(path)}:
+            self._note(kind, each, frame)
 
     def _note(self, kind: InputKind, path: str, frame: FrameType | None) -> None:
         inside = self._origins.in_project(path)
